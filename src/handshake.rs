@@ -10,12 +10,13 @@ use tokio::{
 use tokio_rustls::{
     TlsConnector,
     rustls::{
-        self, ClientConfig, DigitallySignedStruct, InvalidMessage, SignatureScheme,
+        self, CertificateError, ClientConfig, DigitallySignedStruct, InvalidMessage,
+        SignatureScheme,
         client::{
             Resumption,
             danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         },
-        crypto::aws_lc_rs::default_provider,
+        crypto::{aws_lc_rs::default_provider, verify_tls12_signature, verify_tls13_signature},
         pki_types::{CertificateDer, ServerName, UnixTime},
     },
 };
@@ -42,6 +43,8 @@ pub(crate) enum Unreached {
     HugeChain,
     #[error("sends something that is no certificate")]
     NoCertificate,
+    #[error("makes a signature that does not fit the certificate that it shows")]
+    WrongKey,
     #[error("ends the handshake before it shows a certificate ({0})")]
     Ended(String),
     #[error("cannot be reached ({0})")]
@@ -67,9 +70,11 @@ pub(crate) async fn resolve(address: &Address, port: u16) -> Result<Vec<SocketAd
 pub(crate) async fn chain_at(address: SocketAddr, name: Option<&str>) -> Result<Chain, Unreached> {
     let recorder = Arc::new(Recorder::default());
     let ended = timeout(DEADLINE, shake(address, name, recorder.clone())).await;
-    // A server that wants a client certificate refuses us only after it has shown its own.
+    // The chain counts even if the handshake then fails because the server wants a client certificate, or because
+    // rustls cannot read the leaf.
     let presented = recorder.0.lock().take();
     match (presented, ended) {
+        (_, Ok(Err(error))) if cause_of(&error) == Unreached::WrongKey => Err(Unreached::WrongKey),
         (Some(presented), _) => Chain::presented(&presented).ok_or(Unreached::NoCertificate),
         (None, Ok(Ok(()))) => Err(Unreached::NoCertificate),
         (None, Ok(Err(error))) => Err(cause_of(&error)),
@@ -109,6 +114,9 @@ fn cause_of(error: &io::Error) -> Unreached {
             InvalidMessage::HandshakePayloadTooLarge | InvalidMessage::CertificatePayloadTooLarge,
         )) => Unreached::HugeChain,
         Some(rustls::Error::InvalidMessage(_)) => Unreached::NoTls,
+        Some(rustls::Error::InvalidCertificate(CertificateError::BadSignature)) => {
+            Unreached::WrongKey
+        }
         Some(_) => Unreached::Ended(words),
         None if error.kind() == ConnectionRefused => Unreached::Refused,
         None if [ConnectionReset, UnexpectedEof].contains(&error.kind()) => Unreached::Ended(words),
@@ -116,7 +124,7 @@ fn cause_of(error: &io::Error) -> Unreached {
     }
 }
 
-/// Keeps the chain and accepts it, since a bad one is just what we are looking for.
+/// Keeps the chain and accepts it, since a bad one is just what we are looking for. The server must have its key.
 #[derive(Debug, Default)]
 struct Recorder(Mutex<Option<Vec<Vec<u8>>>>);
 
@@ -141,20 +149,30 @@ impl ServerCertVerifier for Recorder {
 
     fn verify_tls12_signature(
         &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
+        verify_tls12_signature(
+            message,
+            leaf,
+            signature,
+            &default_provider().signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
         &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
+        verify_tls13_signature(
+            message,
+            leaf,
+            signature,
+            &default_provider().signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -148,6 +148,7 @@ fn a_bad_address_gives_a_clear_result_and_delays_no_other() {
     let hostile = servers::tls(&hostile, false);
     let (operator, leaf) = probing(&bed, &[silent.clone(), hostile.clone()]);
     let huge = Leaf::of(vec![leaf.der().to_vec(); 400], leaf.key.clone());
+    let keyless = Leaf::of(leaf.chain.clone(), Leaf::new(&[HOST]).key);
     let bad = [
         (
             format!("127.0.0.1:{}", free_port()),
@@ -156,13 +157,15 @@ fn a_bad_address_gives_a_clear_result_and_delays_no_other() {
         (silent, "did not answer within 5s"),
         (servers::plain_http(), "does not speak TLS"),
         (servers::tls(&huge, false), "over 64 KiB"),
+        (servers::tls(&keyless, false), "another certificate's key"),
+        (servers::tls(&keyless, true), "another certificate's key"),
     ];
     let rows = verify(
         &bed,
         "ingress/web",
         &bad.clone().map(|(address, _)| address),
     );
-    assert_eq!(field(&rows, "result"), ["unreachable"; 4]);
+    assert_eq!(field(&rows, "result"), ["unreachable"; 6]);
     for (row, (_, cause)) in rows.iter().zip(bad) {
         assert!(
             row["problems"][0].as_str().unwrap().contains(cause),

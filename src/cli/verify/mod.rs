@@ -22,7 +22,7 @@ use crate::{
     certificate::{CertInfo, Chain, Usage},
     cluster::Cluster,
     decide::handshakes::{self, Question, Stranger},
-    handshake,
+    handshake::{self, Unreached},
     health::Health,
     key::Key,
     plan::{Plan, Proxy, Scope},
@@ -260,8 +260,14 @@ impl Verifier<'_> {
         let chain = match handshake::chain_at(address, row.host.as_deref()).await {
             Ok(chain) => chain,
             Err(cause) => {
-                let fix =
-                    "check that it is the proxy's HTTPS port, and that it can be reached from here";
+                let fix = match cause {
+                    Unreached::WrongKey => {
+                        "the proxy has loaded another certificate's key, so restart it"
+                    }
+                    _ => {
+                        "check that it is the proxy's HTTPS port, and that it can be reached from here"
+                    }
+                };
                 return row.failing(Outcome::Unreachable, format!("the address {cause}: {fix}"));
             }
         };

@@ -6,8 +6,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        RootCertStore, ServerConfig, crypto::aws_lc_rs::default_provider,
-        pki_types::PrivatePkcs8KeyDer, server::WebPkiClientVerifier, version::TLS12,
+        RootCertStore, ServerConfig,
+        crypto::aws_lc_rs::{default_provider, sign::any_supported_type},
+        pki_types::PrivatePkcs8KeyDer,
+        server::WebPkiClientVerifier,
+        sign::{CertifiedKey, SingleCertAndKey},
+        version::TLS12,
     },
 };
 
@@ -53,8 +57,11 @@ pub fn tls(leaf: &Leaf, wants_a_client: bool) -> String {
             .with_no_client_auth()
     };
     let chain = leaf.chain.iter().map(|der| der.clone().into()).collect();
-    let config = builder.with_single_cert(chain, PrivatePkcs8KeyDer::from(leaf.key.clone()).into());
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    let key = PrivatePkcs8KeyDer::from(leaf.key.clone()).into();
+    // Unlike `with_single_cert`, this takes a key that is not the leaf's.
+    let pair = CertifiedKey::new(chain, any_supported_type(&key).unwrap());
+    let config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
+    let acceptor = TlsAcceptor::from(Arc::new(config));
     address(listen(move |socket| {
         let accepting = acceptor.accept(socket);
         async { accepting.await.map(drop) }
