@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: kvtls
 rules:
   - apiGroups: [networking.k8s.io]
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: kvtls-classes
 rules:
   - apiGroups: [networking.k8s.io]
@@ -68,7 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls}
 subjects:
@@ -80,7 +80,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: kvtls-classes
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls-classes}
 subjects:
@@ -92,7 +92,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: kvtls-lease
   namespace: kvtls
 rules:
@@ -110,7 +110,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: kvtls-lease
   namespace: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtls-lease}
@@ -125,7 +125,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   # An unready replica's metrics are the ones most worth having.
@@ -144,7 +144,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -156,7 +156,7 @@ spec:
       labels:
         app.kubernetes.io/instance: kvtls
         app.kubernetes.io/name: kvtls
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: kvtls
       # A Service named kvtls-something would otherwise set variables that look like our settings.
@@ -186,7 +186,7 @@ spec:
               app.kubernetes.io/instance: "kvtls"
       containers:
         - name: kvtls
-          image: "kvtls:0.1.0"
+          image: "kvtls:0.2.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:
