@@ -24,11 +24,12 @@ build: ## Build target/debug/kvtls and the testbed
 demo: tools build ## Watch kvtls at work, with no Azure account or cluster
 	@target/debug/demo target/debug/kvtls
 
-playground: tools build ## Start the same and stay up, to try things by hand
-	@target/debug/demo $(CURDIR)/target/debug/kvtls --stay
+playground: tools build ## Start the same servers and stay up, to install kvtls and try things by hand
+	@scripts/tools curl openssl
+	@target/debug/playground target/debug/kvtls
 
 test: ## Run every test
-	@scripts/tools $(SERVERS) lua openssl
+	@scripts/tools $(SERVERS) curl lua openssl
 	cargo test --locked --workspace --no-fail-fast -- $(TEST_FLAGS)
 
 lint: ## Check formatting, code, dependencies, scripts, the chart and generated files
@@ -71,5 +72,5 @@ fuzz: ## Fuzz each parser; needs cargo-fuzz
 	scripts/fuzz $(FUZZ_SECONDS)
 
 coverage: ## Measure the line coverage of src, end-to-end tests included
-	@scripts/tools $(SERVERS) lua openssl llvm-cov llvm-profdata
+	@scripts/tools $(SERVERS) curl lua openssl llvm-cov llvm-profdata
 	scripts/coverage -- $(TEST_FLAGS)

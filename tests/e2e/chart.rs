@@ -31,14 +31,10 @@ pub fn uninstall(home: &Bed) {
         });
         assert!(!home.exists("Deployment", "kvtls"));
         run(&mut home.as_pod(&job), "").ok();
-        let (time, done) = (
-            &job["metadata"]["creationTimestamp"],
-            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"})),
-        );
         home.patch(
             "Job",
             "kvtls-release/status",
-            &json!({"status": {"startTime": time, "completionTime": time, "succeeded": 1, "conditions": done}}),
+            &json!({"status": completed(&job)}),
         );
         uninstall.join().unwrap();
     });

@@ -22,6 +22,7 @@ mod migration;
 mod mutual_tls;
 mod ownership;
 mod plan;
+mod playground;
 mod rotation;
 mod rule;
 mod soak;

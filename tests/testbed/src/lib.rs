@@ -12,6 +12,7 @@ mod link;
 pub mod manifests;
 mod operator;
 pub mod pki;
+pub mod playground;
 mod process;
 pub mod renewals;
 mod rest;

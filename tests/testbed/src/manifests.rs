@@ -149,6 +149,14 @@ pub fn named(kind: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}})
 }
 
+/// The status of this Job once its pod has succeeded.
+pub fn completed(job: &Value) -> Value {
+    let time = &job["metadata"]["creationTimestamp"];
+    let conditions =
+        ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions})
+}
+
 pub fn vault_certificate(name: &str, certificate: &str) -> Value {
     object(
         "kvtls.dev/v1",

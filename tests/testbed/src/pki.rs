@@ -40,6 +40,10 @@ pub fn ca_params(name: &str) -> CertificateParams {
     params
 }
 
+fn leaf_params(hosts: &[&str]) -> CertificateParams {
+    CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap()
+}
+
 pub fn root_pem() -> String {
     AUTHORITY.root.pem()
 }
@@ -83,10 +87,18 @@ impl Leaf {
         Self::with_key(hosts, from, until, &KeyPair::generate().unwrap())
     }
 
+    /// With this common name.
+    pub fn named(name: &str, hosts: &[&str]) -> Self {
+        let mut params = leaf_params(hosts);
+        params.distinguished_name.push(DnType::CommonName, name);
+        Self::sign(params, -DAY, 90 * DAY, &KeyPair::generate().unwrap())
+    }
+
     pub fn with_key(hosts: &[&str], from: i64, until: i64, key: &KeyPair) -> Self {
-        let mut params =
-            CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
-                .unwrap();
+        Self::sign(leaf_params(hosts), from, until, key)
+    }
+
+    fn sign(mut params: CertificateParams, from: i64, until: i64, key: &KeyPair) -> Self {
         [params.not_before, params.not_after] =
             [from, until].map(|at| OffsetDateTime::now_utc() + Duration::seconds(at));
         let Authority { root, intermediate } = &*AUTHORITY;

@@ -207,7 +207,16 @@ impl Api {
         self.try_delete(kind, name).unwrap();
     }
 
+    #[track_caller]
     pub fn token_for(&self, service_account: &str, audiences: &[&str]) -> String {
+        self.try_token_for(service_account, audiences).unwrap()
+    }
+
+    pub fn try_token_for(
+        &self,
+        service_account: &str,
+        audiences: &[&str],
+    ) -> Result<String, Refusal> {
         let request =
             serde_json::json!({"spec": {"audiences": audiences, "expirationSeconds": 86_400}});
         let reply = self.request(
@@ -215,9 +224,6 @@ impl Api {
             &format!("{}/{service_account}/token", self.path("ServiceAccount")),
             &request,
         );
-        reply.unwrap()["status"]["token"]
-            .as_str()
-            .unwrap()
-            .to_owned()
+        Ok(reply?["status"]["token"].as_str().unwrap().to_owned())
     }
 }

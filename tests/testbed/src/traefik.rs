@@ -42,6 +42,13 @@ impl Traefik {
         Self::start(bed, "kubernetescrd")
     }
 
+    /// For all three, in every namespace.
+    pub fn for_everything(bed: &Bed) -> Self {
+        let providers = ["kubernetesingress", "kubernetesgateway", "kubernetescrd"];
+        let flags = providers.map(|provider| format!("--providers.{provider}=true"));
+        Self::with_flags(free_port(), bed.cluster.port, bed, &flags)
+    }
+
     /// One that reaches the API server through `link`, and goes stale while that is down.
     pub fn behind(link: &Link, bed: &Bed) -> Self {
         Self::start_at(free_port(), link.port, bed, "kubernetesingress")
@@ -63,16 +70,18 @@ impl Traefik {
     }
 
     fn start_at(port: u16, api_port: u16, bed: &Bed, provider: &str) -> Self {
+        let flag = format!("--providers.{provider}.namespaces={}", bed.namespace);
+        Self::with_flags(port, api_port, bed, &[flag])
+    }
+
+    fn with_flags(port: u16, api_port: u16, bed: &Bed, flags: &[String]) -> Self {
         let mut command = tool("traefik");
         command.env(
             "KUBECONFIG",
             bed.cluster.kubeconfig("admin", &bed.namespace, api_port),
         );
         command.arg(format!("--entrypoints.websecure.address=127.0.0.1:{port}"));
-        command.arg(format!(
-            "--providers.{provider}.namespaces={}",
-            bed.namespace
-        ));
+        command.args(flags);
         command.args([
             "--providers.providersthrottleduration=50ms",
             "--global.checknewversion=false",

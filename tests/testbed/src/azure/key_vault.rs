@@ -1,7 +1,9 @@
-//! Key Vault's "get secret".
+//! Key Vault's "get secret", and a way to add a version by hand.
 
 use std::{io, time::Instant};
 
+use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use http_body_util::BodyExt;
 use hyper::{Request, Response, body::Incoming};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -10,6 +12,21 @@ use super::{
     Fault, Read, State, TENANT,
     server::{Reply, reply},
 };
+
+/// `PUT /VAULT/NAME`, which is not Azure's protocol. As in Azure, PEM is kept as it is, and a PFX in base64.
+pub(super) async fn import(
+    request: Request<Incoming>,
+    state: &Mutex<State>,
+) -> Result<Reply, hyper::Error> {
+    let certificate = request.uri().path().trim_matches('/').to_lowercase();
+    let file = request.into_body().collect().await?.to_bytes();
+    let value = String::from_utf8(file.to_vec()).unwrap_or_else(|_| BASE64.encode(&file));
+    let id = state.lock().store(&certificate, &value);
+    Ok(Response::new(format!(
+        "{} has the new version {id}\n",
+        super::in_vault(&certificate)
+    )))
+}
 
 pub(super) async fn get_secret(
     request: &Request<Incoming>,

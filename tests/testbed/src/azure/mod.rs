@@ -88,6 +88,26 @@ pub enum Fault {
     Redirect(String),
 }
 
+impl State {
+    fn store(&mut self, certificate: &str, value: &str) -> String {
+        let id = format!("{:032x}", fastrand::u128(..));
+        self.store_as(certificate, &id, value);
+        id
+    }
+
+    fn store_as(&mut self, certificate: &str, id: &str, value: &str) {
+        let version = Version {
+            id: id.to_owned(),
+            value: value.to_owned(),
+            is_enabled: true,
+        };
+        self.versions
+            .entry(in_vault(certificate))
+            .or_default()
+            .push(version);
+    }
+}
+
 impl Azure {
     pub fn start() -> Self {
         let state = Arc::<Mutex<State>>::default();
@@ -112,22 +132,11 @@ impl Azure {
 
     /// Adds a version with any value, and returns its id. A bare name is in the vault `shop`.
     pub fn store(&self, certificate: &str, value: &str) -> String {
-        let id = format!("{:032x}", fastrand::u128(..));
-        self.store_as(certificate, &id, value);
-        id
+        self.state().store(certificate, value)
     }
 
     pub fn store_as(&self, certificate: &str, id: &str, value: &str) {
-        let version = Version {
-            id: id.to_owned(),
-            value: value.to_owned(),
-            is_enabled: true,
-        };
-        self.state()
-            .versions
-            .entry(in_vault(certificate))
-            .or_default()
-            .push(version);
+        self.state().store_as(certificate, id, value);
     }
 
     /// Adds a version for these hosts, as a PFX.

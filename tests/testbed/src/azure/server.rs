@@ -51,26 +51,27 @@ static TLS: LazyLock<TlsAcceptor> = LazyLock::new(|| {
 });
 
 pub(super) async fn proxy(stream: TcpStream, state: Arc<Mutex<State>>) -> Result<(), hyper::Error> {
-    let service = service_fn(|request: Request<Incoming>| {
-        let reply = match request
-            .uri()
-            .host()
-            .map(str::to_owned)
-            .filter(|_| request.method() == Method::CONNECT)
-        {
-            Some(host) => {
-                state.lock().hosts.push(host.clone());
-                tokio::spawn(tunnel(request, host, state.clone()));
-                Response::default()
-            }
-            None => entra::managed_identity(&request, &mut state.lock()),
-        };
-        std::future::ready(io::Result::Ok(reply))
-    });
+    let service = service_fn(|request| answer(request, state.clone()));
     http1::Builder::new()
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades()
         .await
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    state: Arc<Mutex<State>>,
+) -> Result<Reply, hyper::Error> {
+    match *request.method() {
+        Method::CONNECT => {
+            let host = request.uri().host().unwrap_or_default().to_owned();
+            state.lock().hosts.push(host.clone());
+            tokio::spawn(tunnel(request, host, state));
+            Ok(Response::default())
+        }
+        Method::PUT => key_vault::import(request, &state).await,
+        _ => Ok(entra::managed_identity(&request, &mut state.lock())),
+    }
 }
 
 async fn tunnel(

@@ -1,7 +1,7 @@
-//! `make demo` and `make playground`: kvtls at work, with no Azure account and no cluster.
+//! `make demo`: kvtls at work, with no Azure account and no cluster.
 
 use testbed::{
-    Bed, Cluster, Issuer, Operator, Traefik,
+    Bed, Cluster, Traefik,
     forge::Draft,
     manifests::{self, MANAGED, URI},
     project, wait_eq, wait_until,
@@ -10,22 +10,12 @@ use testbed::{
 const HOSTS: [&str; 2] = ["shop.example.com", "www.example.com"];
 
 fn main() {
-    let mut arguments = std::env::args().skip(1);
-    let (binary, is_playground) = (
-        arguments.next().expect("usage: demo KVTLS [--stay]"),
-        arguments.next().is_some(),
-    );
+    let binary = std::env::args().nth(1).expect("usage: demo KVTLS");
     say("Starting etcd, kube-apiserver, a Key Vault emulator, Traefik and kvtls, all on loopback.");
-    let cluster = Cluster::start();
-    if is_playground {
-        cluster.install_gateway_api();
-        cluster.install_cert_manager();
-        cluster.start_garbage_collector();
-    }
-    let bed = Bed::in_namespace(cluster, &binary, "shop");
+    let bed = Bed::in_namespace(Cluster::start(), binary, "shop");
     let traefik = Traefik::for_ingresses(&bed);
     // There is no kubelet, so the chart's pods never start. We run their program, and `explain` finds its settings.
-    let values = "keyvaultDnsSuffix=vault.test,pollInterval=1s,rbac.certificates=true";
+    let values = "keyvaultDnsSuffix=vault.test,pollInterval=1s";
     testbed::run(
         bed.cluster
             .client("helm", "shop")
@@ -34,12 +24,8 @@ fn main() {
         "",
     )
     .ok();
-    let operator = bed.operator(&[]);
-    if is_playground {
-        play(&bed, &traefik, &operator, &binary)
-    } else {
-        narrate(&bed, &traefik)
-    }
+    let _operator = bed.operator(&[]);
+    narrate(&bed, &traefik);
 }
 
 fn narrate(bed: &Bed, traefik: &Traefik) {
@@ -110,42 +96,6 @@ fn narrate(bed: &Bed, traefik: &Traefik) {
         "TLS stays up: verified handshakes with {} and {}, on the renewed certificate.",
         HOSTS[0], HOSTS[1]
     ));
-}
-
-fn play(bed: &Bed, traefik: &Traefik, operator: &Operator, binary: &str) {
-    let _issuer = Issuer::start(bed);
-    bed.azure.issue("web", &["*.example.com"]);
-    bed.create(&manifests::ingress("web", &HOSTS[..1]));
-    say("Ready. In another terminal:");
-    println!(
-        "export KUBECONFIG={}",
-        bed.cluster
-            .kubeconfig("admin", "shop", bed.cluster.port)
-            .display()
-    );
-    println!("export PATH={}:$PATH", project(".tools/bin").display());
-    println!(
-        "kubectl annotate ingress web {MANAGED}=true \\\n  {URI}={}",
-        manifests::uri("web")
-    );
-    println!("{binary} explain ingress/web");
-    let (roots, host) = (bed.folder.join("roots.pem"), HOSTS[0]);
-    println!(
-        "curl -v --noproxy '*' --cacert {} --connect-to ::127.0.0.1:{} https://{host}/",
-        roots.display(),
-        traefik.port
-    );
-    println!(
-        "curl http://{}/metrics\ntail -f {}",
-        operator.address(),
-        operator.log_path().display()
-    );
-    say(
-        "The certificate is for *.example.com. Any cert-manager issuer name works too. Ctrl-C stops everything.",
-    );
-    loop {
-        std::thread::park();
-    }
 }
 
 fn say(text: &str) {
