@@ -10,7 +10,7 @@ SEEDS ?= 1..20
 RELEASED ?= 8ec09f6
 FUZZ_SECONDS ?= 180
 
-.PHONY: help tools build demo playground test lint alerts generate packages bench upgrade soak fuzz coverage
+.PHONY: help tools build demo playground test lint alerts generate dist node packages bench upgrade soak fuzz coverage
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -38,7 +38,7 @@ lint: ## Check formatting, code, dependencies, scripts, the chart and generated 
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo deny --locked check licenses bans
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* tests/testbed/src/playground/*.sh $(addprefix tests/testbed/src/bin/node/guest/,init start)
 	actionlint
 	luacheck --quiet --std min --read-globals obj -- config/argocd
 	helm lint --strict --quiet charts/kvtls
@@ -51,6 +51,14 @@ alerts: ## Test the Prometheus alerts
 generate: build ## Rewrite the files that come from the code, the chart and the Lua scripts
 	@scripts/tools helm
 	scripts/generate
+
+dist: ## Make a release's files in target/dist (needs root)
+	@scripts/tools buildah helm
+	scripts/dist
+
+node: tools dist ## Run those files on a real kubelet, in QEMU (needs root and Debian)
+	@scripts/tools kube-scheduler kubelet qemu-system-x86_64
+	scripts/node $(RELEASED)
 
 packages: tools ## Run the demo from the image (needs root), the crate archive and a git URL
 	@scripts/tools buildah

@@ -66,7 +66,8 @@ impl Cluster {
         let (folder, port, serving) = (
             scratch("cluster"),
             free_port(),
-            pki::Leaf::new(&["127.0.0.1"]),
+            // The second is the `kubernetes` Service, at which a pod finds the API server.
+            pki::Leaf::new(&["127.0.0.1", "10.0.0.1"]),
         );
         let signing = rcgen::KeyPair::generate().unwrap();
         for (name, contents) in [
@@ -249,16 +250,31 @@ impl Cluster {
 
     /// It finds new CRDs only every 30 seconds, so install those first.
     pub fn start_garbage_collector(&self) {
-        let mut command = tool("kube-controller-manager");
+        self.start_component(
+            "kube-controller-manager",
+            &["--controllers=garbagecollector,namespace"],
+        );
+    }
+
+    /// All that a node needs before it is given pods.
+    pub fn start_controllers_and_scheduler(&self) {
+        fs::write(self.folder.join("root.crt"), pki::root_pem()).unwrap();
+        self.start_component("kube-controller-manager", &["--root-ca-file=root.crt"]);
+        self.start_component("kube-scheduler", &[]);
+    }
+
+    fn start_component(&self, name: &str, flags: &[&str]) {
+        let mut command = tool(name);
         command
+            .current_dir(&self.folder)
             .arg("--kubeconfig")
-            .arg(self.kubeconfig("admin", "default", self.port));
-        command.args([
-            "--controllers=garbagecollector,namespace",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=200",
-        ]);
+            .arg(self.kubeconfig("admin", "default", self.port))
+            .args([
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=200",
+            ])
+            .args(flags);
         self.servers.lock().push(Process::start(&mut command));
     }
 
