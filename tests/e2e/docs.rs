@@ -108,21 +108,48 @@ fn troubleshooting_has_a_row_for_each_reason() {
     }
 }
 
+/// What a link to each heading of this page ends in.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter(|line| line.starts_with("##"));
+    let anchor = |heading: &str| {
+        let words = heading
+            .trim_start_matches(['#', ' '])
+            .to_lowercase()
+            .replace(' ', "-");
+        words.replace(
+            |character: char| !character.is_alphanumeric() && character != '-',
+            "",
+        )
+    };
+    headings.map(anchor).collect()
+}
+
 #[test]
 fn every_local_link_leads_somewhere() {
-    for page in fs::read_dir(project("docs"))
+    let pages = fs::read_dir(project("docs"))
         .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain([project("README.md")])
-    {
+        .map(|entry| entry.unwrap().path());
+    for page in pages.chain(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(project)) {
         let text = fs::read_to_string(&page).unwrap();
-        for link in text
+        let links = text
             .split("](")
             .skip(1)
-            .map(|rest| rest.split([')', '#']).next().unwrap())
-            .filter(|link| !link.contains("://"))
-        {
-            assert!(page.with_file_name(link).exists(), "{link} in {page:?}");
+            .map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
+            assert!(target.exists(), "{link} in {page:?}");
+            if !anchor.is_empty() {
+                let anchors = anchors(&fs::read_to_string(target).unwrap());
+                assert!(
+                    anchors.iter().any(|found| found == anchor),
+                    "{link} in {page:?}"
+                );
+            }
         }
     }
 }
