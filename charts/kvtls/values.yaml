@@ -215,7 +215,7 @@ networkPolicy:
   # The TCP ports of the API server, Azure and any proxy. Managed identity also needs 80. Those of `probe` are added.
   egressPorts: [443, 6443]
 admissionPolicy:
-  # Check for a missing or malformed URI at `kubectl apply`, whatever the object's class.
+  # Check for a missing or malformed URI at `kubectl apply`, whatever the object's class and labels.
   enabled: false
   # Warn or Deny. Deny refuses only a new mistake, so an object that has one already can still be changed and deleted.
   action: Warn

@@ -236,6 +236,10 @@ fn a_mistake_in_the_values_fails_and_is_named() {
     ] {
         render(&values).exits(1).complains(text);
     }
+    for labels in ["podLabels", "commonLabels"] {
+        let values = json!({labels: {"azure.workload.identity/use": "true"}, "serviceAccount": {"create": false}});
+        render(&values).exits(1).complains("accessPolicy.allowAll");
+    }
 }
 
 #[test]
@@ -398,11 +402,11 @@ fn as_a_subchart_it_takes_what_a_platform_adds() {
     assert!(render(json!({"enabled": false})).is_empty());
 
     let objects = render(json!({
-        "enabled": true, "image": {"tag": 20_261_226}, "commonLabels": {"team": "platform"},
+        "enabled": true, "image": {"tag": 20_261_226}, "commonLabels": {"team": "platform", "mesh": "on"},
         "podLabels": {"mesh": "off"}, "podAnnotations": {"note": "hello"}, "customResources": {"enabled": true},
         "extraVolumes": [{"name": "more", "emptyDir": {}}], "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
         "extraObjects": [named("Secret", "{{ .Release.Name }}-more").labelled("team", "platform")],
-        "serviceMonitor": {"enabled": true, "interval": "15s"},
+        "serviceMonitor": {"enabled": true, "interval": "15s", "labels": {"mesh": "off"}},
         "prometheusRule": {"enabled": true, "expiringDays": 2, "aboutToExpireDays": 0.5, "unreadMinutes": 300, "pinnedHours": 3},
     }));
     for object in &objects {
@@ -417,6 +421,7 @@ fn as_a_subchart_it_takes_what_a_platform_adds() {
     for pod in ["Deployment", "Job"].map(|kind| &of_kind(kind)["spec"]["template"]) {
         assert_eq!(pod["metadata"]["labels"]["mesh"], "off");
         assert_eq!(pod["metadata"]["annotations"]["note"], "hello");
+        assert_eq!(pod["spec"]["containers"][0]["name"], "kvtls");
         assert_eq!(pod["spec"]["containers"][0]["image"], "kvtls:20261226");
     }
     let pod = &of_kind("Deployment")["spec"]["template"]["spec"];
@@ -426,6 +431,10 @@ fn as_a_subchart_it_takes_what_a_platform_adds() {
             &pod["containers"][0]["volumeMounts"][0]["name"]
         ],
         ["more"; 2]
+    );
+    assert_eq!(
+        of_kind("ServiceMonitor")["metadata"]["labels"]["mesh"],
+        "off"
     );
     assert_eq!(of_kind("Secret")["metadata"]["name"], "release-name-more");
     assert_eq!(
@@ -453,7 +462,12 @@ fn the_admission_policy_denies_only_a_new_mistake_and_the_hook_spares_other_rele
     let broken_listener = [listener("https", HOST).with(&["tls", "options", URI], "nonsense")];
     bed.create(&broken("old"));
     bed.create(&gateway("old", &broken_listener));
-    install(&bed, &json!({"keyvaultDnsSuffix": "vault.test", "admissionPolicy": {"enabled": true, "action": "Deny"}})).ok();
+    let values = json!({"keyvaultDnsSuffix": "vault.test", "admissionPolicy": {"enabled": true, "action": "Deny"}});
+    let notes = install(&bed, &values).ok();
+    assert!(
+        notes.contains(&format!("kvtls release \\\n    '--ingress-class={CLASS}'")),
+        "{notes}"
+    );
     let trial = bed.path("Ingress") + "?dryRun=All";
     wait_until("the policy to apply", || {
         bed.request("POST", &trial, &broken("new")).is_err()
@@ -463,6 +477,18 @@ fn the_admission_policy_denies_only_a_new_mistake_and_the_hook_spares_other_rele
         bed.try_patch("Ingress", "old", &json!({}).annotated(URI, "nonsense"))
             .is_err()
     );
+
+    let add = |listener: Value| {
+        bed.try_patch(
+            "Gateway",
+            "old",
+            &json!([{"op": "add", "path": "/spec/listeners/-", "value": listener}]),
+        )
+    };
+    add(json!({"name": "http", "protocol": "HTTP", "port": 80})).unwrap();
+    add(vault_listener("api", "api.example.com", "api")).unwrap();
+    add(listener("blog", "blog.example.com").with(&["tls", "options", URI], "rubbish"))
+        .unwrap_err();
 
     bed.create(&web().of_class("nginx"));
     let operator = bed.operator(&[&format!("--ingress-class={CLASS},nginx")]);

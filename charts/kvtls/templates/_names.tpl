@@ -27,6 +27,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- end -}}
 
+{{/* Takes the root and further labels, which win over commonLabels. */}}
+{{- define "kvtls.labelsWith" -}}
+{{- $root := first . -}}
+{{- $common := merge dict (last . | default dict) ($root.Values.commonLabels | default dict) -}}
+{{- include "kvtls.labels" (dict "Release" $root.Release "Chart" $root.Chart "Values" (dict "commonLabels" $common)) -}}
+{{- end -}}
+
 {{- define "kvtls.metadata" -}}
 name: {{ include "kvtls.fullname" . }}
 namespace: {{ .Release.Namespace | quote }}

@@ -37,7 +37,8 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{/* Whether the pods ask for the webhook, which also supplies the tenant that ServiceAccount identities default to. */}}
 {{- define "kvtls.usesWebhook" -}}
 {{- $forAccounts := and (or .Values.serviceAccountIdentities .Values.requireServiceAccount) (not .Values.azure.clientId) -}}
-{{- if or (include "kvtls.workloadIdentity" .) $forAccounts (hasKey .Values.podLabels "azure.workload.identity/use") }}true{{ end -}}
+{{- $labels := include "kvtls.labelsWith" (list . .Values.podLabels) | fromYaml -}}
+{{- if or (include "kvtls.workloadIdentity" .) $forAccounts (hasKey $labels "azure.workload.identity/use") }}true{{ end -}}
 {{- end -}}
 
 {{/* Which objects are this release's. The uninstall hook needs to know too. */}}
@@ -47,6 +48,20 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 {{- if (.Values.customResources).enabled }}
 - "--custom-resources"
+{{- end }}
+{{- end -}}
+
+{{/* The uninstall hook's. The notes print them too, for when it cannot start. */}}
+{{- define "kvtls.releaseArgs" -}}
+- release
+{{- include "kvtls.classArgs" . }}
+{{- with .Values.watchNamespaces }}
+- {{ printf "--watch-namespaces=%s" (join "," .) | quote }}
+{{- else }}
+- --all-namespaces
+{{- end }}
+{{- with .Values.labelSelector }}
+- {{ printf "--label-selector=%s" . | quote }}
 {{- end }}
 {{- end -}}
 

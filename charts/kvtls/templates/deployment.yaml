@@ -11,7 +11,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- $labels := merge (include "kvtls.labels" . | fromYaml) .Values.podLabels }}
+        {{- $labels := include "kvtls.labelsWith" (list . .Values.podLabels) | fromYaml }}
         {{- if include "kvtls.usesWebhook" . }}
         {{- $_ := set $labels "azure.workload.identity/use" "true" }}
         {{- end }}

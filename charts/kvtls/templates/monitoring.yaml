@@ -12,7 +12,10 @@ spec:
 ---
 apiVersion: {{ .Values.serviceMonitor.apiVersion }}
 kind: ServiceMonitor
-metadata: {{- merge (include "kvtls.metadata" . | fromYaml) (dict "labels" .Values.serviceMonitor.labels) | toYaml | nindent 2 }}
+metadata:
+  name: {{ include "kvtls.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "kvtls.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "kvtls.selector" . | nindent 6 }}
@@ -28,7 +31,10 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- merge (include "kvtls.metadata" . | fromYaml) (dict "labels" .Values.prometheusRule.labels) | toYaml | nindent 2 }}
+metadata:
+  name: {{ include "kvtls.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "kvtls.labelsWith" (list . .Values.prometheusRule.labels) | nindent 4 }}
 {{- /* The file has the defaults, so that it is also a rule file of its own. */}}
 {{- $alerts := .Files.Get "files/alerts.yaml" }}
 {{- with .Values.prometheusRule }}

@@ -28,7 +28,7 @@ spec:
   backoffLimit: 2
   template:
     metadata:
-      labels: {{- merge (include "kvtls.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- include "kvtls.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -37,17 +37,8 @@ spec:
       serviceAccountName: {{ $name }}
       {{- include "kvtls.podBasics" . | nindent 6 }}
       containers:
-        - name: release
+        {{- /* The operator's name for it, since a pod's annotations may refer to that. */}}
+        - name: kvtls
           {{- include "kvtls.containerBasics" . | nindent 10 }}
-          args:
-            - release
-            {{- include "kvtls.classArgs" . | trim | nindent 12 }}
-            {{- with .Values.watchNamespaces }}
-            - {{ printf "--watch-namespaces=%s" (join "," .) | quote }}
-            {{- else }}
-            - --all-namespaces
-            {{- end }}
-            {{- with .Values.labelSelector }}
-            - {{ printf "--label-selector=%s" . | quote }}
-            {{- end }}
+          args: {{- include "kvtls.releaseArgs" . | nindent 12 }}
 {{- end }}
