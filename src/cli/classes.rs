@@ -6,15 +6,17 @@ use clap::Args;
 use kube::api::ListParams;
 use wildmatch::WildMatch;
 
-use super::Failure;
+use super::{Failure, output};
 use crate::{
     annotations,
     cluster::Cluster,
-    resources::{ApiType, IngressClass, Kind, Object},
+    resources::{ApiType, ClassRef, IngressClass, Kind, Object},
 };
 
 #[derive(Args)]
-#[command(next_help_heading = "With any of these, only what run would manage with them")]
+#[command(
+    next_help_heading = "With any of these, only the objects that they cover (they have no defaults here)"
+)]
 pub(super) struct Classes {
     /// Ingress classes, by name
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -30,11 +32,10 @@ pub(super) struct Classes {
 
     /// KeyVaultCertificates and KeyVaultCABundles
     #[arg(long)]
-    custom_resources: bool,
+    pub custom_resources: bool,
 }
 
 impl Classes {
-    /// It goes by the class that the operator recorded, so it needs no parent and no default.
     pub(super) async fn retain(
         &self,
         objects: &mut Vec<Object>,
@@ -48,33 +49,50 @@ impl Classes {
         if lists.iter().all(|list| list.is_empty()) && !self.custom_resources {
             return Ok(());
         }
-        let mut of_ingresses = self.ingress_class.clone();
-        let globs = self
-            .ingress_controllers
-            .iter()
-            .filter(|glob| !glob.is_empty());
-        let globs: Vec<_> = globs.map(|glob| WildMatch::new(glob.trim())).collect();
-        if !globs.is_empty() {
-            let note = |class: Arc<IngressClass>| {
-                if globs.iter().any(|glob| glob.matches(&class.controller)) {
-                    of_ingresses.push(class.name.clone());
-                }
-            };
+        let mut existing = Vec::new();
+        if self.globs().next().is_some() {
+            let note = |class| existing.push(class);
             cluster
                 .list(ApiType::IngressClass, "", ListParams::default(), note)
                 .await?;
         }
         objects.retain(|object| {
-            let recorded = object.annotations.get(annotations::CLASS);
-            let is_among = |classes: &[String]| {
-                recorded.is_none_or(|recorded| classes.iter().any(|class| class.trim() == recorded))
-            };
-            match object.id.kind {
-                Kind::Ingress => is_among(&of_ingresses),
-                Kind::Gateway | Kind::ListenerSet => is_among(&self.gateway_class),
-                Kind::KeyVaultCertificate | Kind::KeyVaultCABundle => self.custom_resources,
-            }
+            self.cover(object, &existing).unwrap_or_else(|| {
+                output::remark(&format!(
+                    "{} stays as it is, since its class cannot be told: release it by name, with no class flag.",
+                    object.id
+                ));
+                false
+            })
         });
         Ok(())
+    }
+
+    /// It goes by the class that the operator recorded, else the object's own. `None` when there is neither.
+    fn cover(&self, object: &Object, existing: &[Arc<IngressClass>]) -> Option<bool> {
+        if object.id.kind.is_custom() {
+            return Some(self.custom_resources);
+        }
+        let class = match (object.annotations.get(annotations::CLASS), &object.class) {
+            (Some(recorded), _) => recorded,
+            (None, ClassRef::Named(name)) => name,
+            (None, _) => return None,
+        };
+        let is_among = |names: &[String]| names.iter().any(|name| name.trim() == class);
+        if object.id.kind != Kind::Ingress {
+            return Some(is_among(&self.gateway_class));
+        }
+        let has_our_controller = match existing.iter().find(|found| found.name == class) {
+            Some(found) => self.globs().any(|glob| glob.matches(&found.controller)),
+            // A parent chart deletes its IngressClass before our hook runs. A finalizer that is left would block a
+            // deletion for ever, whereas another operator puts its own back.
+            None => self.globs().next().is_some() && !object.remove_finalizer().is_empty(),
+        };
+        Some(is_among(&self.ingress_class) || has_our_controller)
+    }
+
+    fn globs(&self) -> impl Iterator<Item = WildMatch> {
+        let globs = self.ingress_controllers.iter().map(|glob| glob.trim());
+        globs.filter(|glob| !glob.is_empty()).map(WildMatch::new)
     }
 }

@@ -28,14 +28,18 @@ pub(super) enum TextFormat {
 
 /// A reader that has had enough, as `head` has, is no failure.
 pub(super) fn print(text: &str) -> Result<(), Failure> {
+    offer(text).map(drop)
+}
+
+/// Prints, and says whether anyone is still reading.
+pub(super) fn offer(text: &str) -> Result<bool, Failure> {
     match io::stdout()
         .write_all(text.as_bytes())
         .and_then(|()| io::stdout().flush())
     {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::other(format!("cannot write the output: {error}")))
-        }
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Failure::other(format!("cannot write the output: {error}"))),
     }
 }
 
@@ -44,8 +48,12 @@ pub(super) fn print_line(line: &str) -> Result<(), Failure> {
 }
 
 /// As `{"items": [...]}`.
-pub(super) fn print_items(items: &[impl serde::Serialize]) -> Result<(), Failure> {
-    print(&(json(&std::collections::BTreeMap::from([("items", items)])) + "\n"))
+pub(super) fn items(items: &[impl serde::Serialize]) -> String {
+    json(&std::collections::BTreeMap::from([("items", items)])) + "\n"
+}
+
+pub(super) fn print_items(list: &[impl serde::Serialize]) -> Result<(), Failure> {
+    print(&items(list))
 }
 
 pub(super) fn or_dash(cell: Option<impl Into<String>>) -> String {

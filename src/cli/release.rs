@@ -101,7 +101,11 @@ impl Release {
             match listed {
                 Ok(()) => {}
                 // The CRDs may be there for another installation, and this one's hook then has no rights over them.
-                Err(error) if kind.is_custom() && error.code() == Some(403) => {
+                Err(error)
+                    if kind.is_custom()
+                        && !self.classes.custom_resources
+                        && error.code() == Some(403) =>
+                {
                     output::remark(&format!("Not seen: {}: {error}", kind.plural()));
                 }
                 Err(error) => failures.push(format!("cannot list {}: {error}", kind.plural())),

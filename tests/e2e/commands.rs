@@ -316,3 +316,76 @@ fn refresh_and_release_take_several_objects_and_another_user() {
         .ok();
     assert!(bed.health("blog").is_null());
 }
+
+#[test]
+fn release_with_class_flags_spares_other_classes_and_leaves_no_finalizer_whose_class_has_gone() {
+    let bed = bed();
+    let previous = json!([tls("old", &[HOST])]).to_string();
+    let displaced =
+        |name| ingress(name, &[HOST]).annotated("kvtls.dev/previous-tls", previous.clone());
+    bed.create(&displaced("theirs").of_class("nginx"));
+    bed.create(&displaced("classless").of_class(Value::Null));
+    let restored = bed
+        .cli(&["release", "--restore", "--ingress-class=traefik"])
+        .exits(0);
+    restored
+        .complains("classless stays as it is")
+        .complains("Nothing to release");
+
+    let marked = |name| {
+        ingress(name, &[HOST])
+            .of_class("gone")
+            .annotated("kvtls.dev/class", "gone")
+    };
+    bed.create(&marked("stuck").with(&["metadata", "finalizers"], json!(["kvtls.dev/cleanup"])));
+    bed.create(&marked("free"));
+    let released = bed
+        .cli(&["release", "--ingress-controllers=example.com/*"])
+        .ok();
+    assert_eq!(
+        released,
+        format!("released Ingress {}/stuck\n", bed.namespace)
+    );
+
+    let groups = ["networking.k8s.io", "gateway.networking.k8s.io"];
+    let hook = bed.user_with(
+        "hook",
+        json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]),
+    );
+    run(bed.kvtls(&hook).arg("release"), "").exits(0);
+    run(bed.kvtls(&hook).args(["release", "--custom-resources"]), "")
+        .exits(1)
+        .complains("cannot list");
+}
+
+#[test]
+fn status_finds_a_parent_outside_the_selector_names_what_is_unmanaged_and_ends_with_its_reader() {
+    let bed = bed();
+    bed.create(&gateway("edge", &[listener("https", HOST)]));
+    let listeners = [vault_listener("blog", "blog.example.com", "web")];
+    bed.create(
+        &listener_set("blog", json!({"name": "edge"}), &listeners)
+            .labelled("team", "blog")
+            .managed("web")
+            .annotated(URI, "https://shop.vault.azure.net/secrets/web"),
+    );
+    assert!(
+        bed.cli(&["status", "-l", "team=blog"])
+            .ok()
+            .contains("listenerset/blog")
+    );
+    bed.cli(&["status", "gateway/edge"])
+        .exits(0)
+        .complains("Gateway edge is not managed");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut watch = bed
+        .kvtls("admin")
+        .args(["status", "-w"])
+        .stdout(writer)
+        .spawn()
+        .unwrap();
+    wait_until("the watch to end", || watch.try_wait().unwrap().is_some());
+    assert!(watch.wait().unwrap().success());
+}

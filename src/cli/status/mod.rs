@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::{
     api::ListParams,
-    core::Selector,
+    core::{Selector, SelectorExt},
     runtime::{WatchStreamExt, watcher},
 };
 use row::Row;
@@ -77,27 +77,42 @@ impl Status {
         for part in &unseen {
             output::remark(&format!("Not seen: {part}"));
         }
-        if rows.is_empty() && matches!(self.output, Format::Table | Format::Wide) {
+        for (kind, name) in &named {
+            if !rows
+                .iter()
+                .any(|row| row.kind == *kind && row.name == *name)
+            {
+                output::remark(&format!(
+                    "{} {name} is not managed: kvtls explain says why.",
+                    kind.name()
+                ));
+            }
+        }
+        if rows.is_empty()
+            && named.is_empty()
+            && matches!(self.output, Format::Table | Format::Wide)
+        {
             output::remark(&format!(
                 "No managed objects{}.",
                 output::in_namespace(self.namespace(&cluster))
             ));
         }
-        self.print(&rows, None)?;
+        let mut is_read = output::offer(&self.text(&rows, None)?)?;
         if !self.watch {
             return Ok(ExitCode::SUCCESS);
         }
         let mut changes = self.changes(&cluster).await;
-        loop {
+        while is_read {
             let _ = timeout(LOOK_AGAIN, changes.next()).await;
             sleep(SETTLE).await;
             while changes.next().now_or_never().flatten().is_some() {}
             let next = self
                 .rows(&named, &cluster, &installed, &mut Vec::new())
                 .await?;
-            self.print(&next, Some(&rows))?;
+            is_read = output::offer(&self.text(&next, Some(&rows))?)?;
             rows = next;
         }
+        Ok(ExitCode::SUCCESS)
     }
 
     fn namespace<'a>(&self, cluster: &'a Cluster) -> &'a str {
@@ -119,6 +134,7 @@ impl Status {
         let records = row::records(cluster, namespace, unseen).await?;
         let mut rows = Vec::new();
         let mut gateways = HashMap::new();
+        let selector = self.selector.clone().unwrap_or_default();
         for &kind in cluster.kinds().await {
             let note = |stored: Untyped| {
                 let Ok(object) = stored.object(kind) else {
@@ -129,13 +145,18 @@ impl Status {
                 // A mistake that only assumed settings show is none, if the operator has given its own verdict.
                 let is_doubtful = instance.is_assumed && Health::recorded(&object).is_some();
                 let plan = plan.filter(|plan| !is_doubtful || plan.problems.is_empty());
-                if named.is_empty() || named.contains(&(kind, stored.metadata.name)) {
+                if selector.matches(&stored.metadata.labels)
+                    && (named.is_empty() || named.contains(&(kind, stored.metadata.name)))
+                {
                     rows.extend(Row::of(&object, plan, &records));
                 }
                 gateways.extend((kind == Kind::Gateway).then(|| (object.id.clone(), object)));
             };
-            let filter =
-                ListParams::default().labels_from(&self.selector.clone().unwrap_or_default());
+            // A ListenerSet that has the labels needs its parent, which may not.
+            let filter = match kind {
+                Kind::Gateway => ListParams::default(),
+                _ => ListParams::default().labels_from(&selector),
+            };
             match cluster
                 .list(ApiType::Managed(kind), namespace, filter, note)
                 .await
@@ -169,7 +190,7 @@ impl Status {
     }
 
     /// With the rows from `before`, only what has changed since.
-    fn print(&self, rows: &[Row], before: Option<&[Row]>) -> Result<(), Failure> {
+    fn text(&self, rows: &[Row], before: Option<&[Row]>) -> Result<String, Failure> {
         let mut old: HashMap<_, _> = before
             .into_iter()
             .flatten()
@@ -191,14 +212,11 @@ impl Status {
             .filter(|(_, is_new)| **is_new)
             .map(|(row, _)| row)
             .collect();
-        match self.output {
-            _ if new.is_empty() && before.is_some() => Ok(()),
-            Format::Json => output::print_items(&new),
-            Format::Yaml => output::print(&format!(
-                "---\n{}",
-                output::yaml(&serde_json::json!({"items": new}))?
-            )),
-            Format::Table | Format::Wide if new.is_empty() => Ok(()),
+        Ok(match self.output {
+            _ if new.is_empty() && before.is_some() => String::new(),
+            Format::Json => output::items(&new),
+            Format::Yaml => format!("---\n{}", output::yaml(&serde_json::json!({"items": new}))?),
+            Format::Table | Format::Wide if new.is_empty() => String::new(),
             Format::Table | Format::Wide => {
                 let table = table::of(rows, self.all_namespaces, self.output == Format::Wide);
                 let is_shown = [before.is_none_or(<[Row]>::is_empty)]
@@ -208,8 +226,8 @@ impl Status {
                     .split_inclusive('\n')
                     .zip(is_shown)
                     .filter(|(_, is_shown)| *is_shown);
-                output::print(&lines.map(|(line, _)| line).collect::<String>())
+                lines.map(|(line, _)| line).collect()
             }
-        }
+        })
     }
 }
