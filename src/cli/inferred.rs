@@ -6,7 +6,7 @@ use crate::{
     plan::{Plan, PlanInputs, Planner},
     resources::{ClassRef, Object},
     settings::Settings,
-    source::CertificateUri,
+    source::{CertificateUri, Source},
 };
 
 /// `None` when there are no marks, or they are from before its class changed.
@@ -26,6 +26,9 @@ pub(super) fn plan(object: &Object, defaults: &Settings, inputs: &PlanInputs) ->
     let settings = defaults.admitting(class, uri.as_ref().map(CertificateUri::suffix));
     let mut plan = Planner::new(settings).ok()?.plan(&as_recorded, inputs);
     plan.class.because = "the operator has recorded so on the object";
+    // Settings can change any issuer. Its Secret's name has a hash of it, so a guess that the spec serves is right.
+    plan.slots
+        .retain(|slot| matches!(slot.source, Source::Vault(_)) || object.refers_to(&slot.secret));
     Some(plan)
 }
 

@@ -11,7 +11,7 @@ use crate::{
     cluster::Cluster,
     controller::FromFile,
     plan::{AccessPolicy, Plan, PlanInputs, Planner},
-    resources::{ApiType, IngressClass, Object, Untyped},
+    resources::{ApiType, IngressClass, Kind, Object, Untyped},
     settings::Settings,
 };
 
@@ -22,6 +22,7 @@ pub(super) struct Installed {
     /// Never empty: with none in sight, there is one with the default settings.
     instances: Vec<Instance>,
     classes: Vec<Arc<IngressClass>>,
+    sees_classes: bool,
     /// Each part that could not be seen, and why.
     pub unseen: Vec<String>,
 }
@@ -41,6 +42,7 @@ impl Installed {
         let mut installed = Self {
             instances: Vec::new(),
             classes: Vec::new(),
+            sees_classes: true,
             unseen: Vec::new(),
         };
         let class = |class| installed.classes.push(class);
@@ -48,6 +50,7 @@ impl Installed {
             .list(ApiType::IngressClass, "", ListParams::default(), class)
             .await
         {
+            installed.sees_classes = false;
             installed
                 .unseen
                 .push(format!("IngressClasses: {}", error.or_fail()?));
@@ -118,21 +121,23 @@ impl Installed {
                     has_cert_manager,
                 };
                 let planner = &instance.planner;
-                let inferred = instance
-                    .is_assumed
+                let plan = planner.plan(object, &inputs);
+                let inferred = self
+                    .is_guess(instance, object, &plan)
                     .then(|| inferred::plan(object, &planner.settings, &inputs));
-                (
-                    instance,
-                    inferred
-                        .flatten()
-                        .unwrap_or_else(|| planner.plan(object, &inputs)),
-                )
+                (instance, inferred.flatten().unwrap_or(plan))
             });
         plans
             .min_by_key(|(_, plan)| !plan.class.is_ours)
             .map_or((&self.instances[0], None), |(instance, plan)| {
                 (instance, Some(plan))
             })
+    }
+
+    /// Whether something that cannot be seen might give the object another class, or another answer about it.
+    pub(super) fn is_guess(&self, instance: &Instance, object: &Object, plan: &Plan) -> bool {
+        let needs_classes = object.id.kind == Kind::Ingress && !plan.class.is_ours;
+        instance.is_assumed || (needs_classes && !self.sees_classes)
     }
 
     async fn read(&mut self, cluster: &Cluster, deployment: &Untyped) -> Result<Instance, String> {

@@ -273,3 +273,56 @@ fn with_rights_in_one_namespace_it_gives_the_true_class_and_source_or_says_that_
         "{said}"
     );
 }
+
+#[test]
+fn what_rests_on_settings_or_classes_that_cannot_be_seen_is_not_stated() {
+    let bed = own_bed();
+    bed.cluster.install_cert_manager();
+    let (_issuer, leaf) = (Issuer::start(&bed), bed.azure.issue("web", &[HOST]));
+    let team = bed.user_with(
+        "team",
+        json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]),
+    );
+    let explain = |name: &str| -> Value {
+        let printed = run(
+            bed.kvtls(&team)
+                .args(["explain", "ingress", name, "-o", "json"]),
+            "",
+        );
+        serde_json::from_str(&printed.ok()).unwrap()
+    };
+    bed.create(&web());
+    assert_eq!(explain("web")["class"]["managed"], Value::Null);
+
+    let flags = [
+        "--use-ingress-tls=default_off",
+        "--tls-certificate-issuer-type-overrides=lab.test=Issuer",
+    ];
+    let _operator = bed.operator(&flags);
+    for (name, host, sources) in [
+        ("corp", "a.corp.test", &["ClusterIssuer/ca"][..]),
+        ("lab", "a.lab.test", &[]),
+    ] {
+        bed.create(
+            &ingress(name, &[host])
+                .annotated(CERT_MANAGER, "true")
+                .annotated("kvtls.dev/issuer", "ca"),
+        );
+        wait_eq(|| bed.health(name), "Healthy");
+        let found = explain(name);
+        let secrets = found["secrets"].as_array().unwrap().iter();
+        assert_eq!(
+            Vec::from_iter(secrets.map(|secret| secret["source"].clone())),
+            sources
+        );
+    }
+
+    // Now the settings can be seen, and they name this class only by its controller.
+    bed.wait_for_secret(SECRET, &leaf);
+    let values = json!({"ingressClass": [], "ingressControllers": ["traefik.io/*"], "keyvaultDnsSuffix": "vault.test"});
+    chart::install(&bed, &values).ok();
+    assert_eq!(explain("web")["settings"]["seen"], true);
+    assert_eq!(explain("web")["class"]["managed"], true);
+    bed.create(&ingress("other", &[HOST]).of_class("nginx"));
+    assert_eq!(explain("other")["class"]["managed"], Value::Null);
+}

@@ -20,7 +20,7 @@ impl Findings<'_> {
             "settings": {"seen": !self.instance.is_assumed, "message": self.instance.origin},
             "class": {
                 "name": plan.and_then(|plan| plan.class.name.as_ref()),
-                "managed": (!self.is_class_unknown()).then_some(is_managed),
+                "managed": (!self.is_class_unproven()).then_some(is_managed),
                 "message": self.class(),
             },
             "secrets": Vec::from_iter(slots.zip(&self.secrets).map(secret)),

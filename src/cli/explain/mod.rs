@@ -54,6 +54,8 @@ struct Findings<'a> {
     instance: &'a Instance,
     /// `None` when the operator does not watch the object.
     plan: Option<Plan>,
+    /// The plan rests on settings or IngressClasses that could not be seen.
+    is_guess: bool,
     /// One for each slot.
     secrets: Vec<SecretFinding>,
     /// With other objects, over its hosts.
@@ -135,6 +137,9 @@ impl Explain {
             object: &object,
             misspelt,
             instance,
+            is_guess: plan
+                .as_ref()
+                .is_some_and(|plan| installed.is_guess(instance, &object, plan)),
             plan,
             secrets,
             conflicts,

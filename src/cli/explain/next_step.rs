@@ -52,7 +52,15 @@ impl Findings<'_> {
     /// Only the defaults say that it is not managed, and those may not be the operator's.
     pub(super) fn is_class_unknown(&self) -> bool {
         let is_ours = self.plan.as_ref().is_some_and(|plan| plan.class.is_ours);
-        self.instance.is_assumed && !is_ours && self.object.class != ClassRef::AcmeSolver
+        self.is_guess && !is_ours && self.object.class != ClassRef::AcmeSolver
+    }
+
+    /// Also when only the defaults say that it is managed.
+    pub(super) fn is_class_unproven(&self) -> bool {
+        let is_marked =
+            self.recorded.is_some() || self.object.annotations.get(annotations::CLASS).is_some();
+        self.is_class_unknown()
+            || (self.is_guess && !is_marked && self.object.class != ClassRef::AcmeSolver)
     }
 
     fn unknown_class(&self) -> Option<String> {
@@ -148,6 +156,7 @@ how_to_opt_in()
             Some(health) if health.verdict == Verdict::Progressing => {
                 Some(match self.plan.as_ref().is_some_and(Plan::uses_issuers) {
                     true => self.ask_cert_manager(&health.message),
+                    false if self.instance.is_assumed => sentence(&health.message),
                     false => "Wait a few seconds for the vault's first answer.".to_owned(),
                 })
             }

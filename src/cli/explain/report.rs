@@ -98,7 +98,7 @@ impl Findings<'_> {
 
     pub(super) fn class(&self) -> String {
         match &self.plan {
-            Some(plan) if self.is_class_unknown() => format!(
+            Some(plan) if self.is_class_unproven() => format!(
                 "whether {} is managed cannot be told: the operator has recorded nothing on the object",
                 plan.class
                     .name
