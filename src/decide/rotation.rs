@@ -14,7 +14,8 @@ pub(super) struct Outcome<'a> {
     pub chosen: &'a Chosen,
     pub held: Option<&'a Problem>,
     pub is_write_refused: bool,
-    pub holds_an_earlier_uri: bool,
+    /// Its certificate is that of an earlier URI, or the one that it was adopted with.
+    pub is_from_elsewhere: bool,
 }
 
 impl Outcome<'_> {
@@ -32,7 +33,7 @@ impl Outcome<'_> {
 
     /// The health of a Secret whose certificate is good.
     pub(super) fn health(&self, object: &Object) -> Health {
-        let verdict = if self.holds_an_earlier_uri {
+        let verdict = if self.is_from_elsewhere {
             Verdict::Degraded
         } else {
             Verdict::Healthy
@@ -77,7 +78,7 @@ impl Outcome<'_> {
         let typo = causes
             .iter()
             .find(is_unreachable)
-            .filter(|_| self.holds_an_earlier_uri);
+            .filter(|_| self.is_from_elsewhere);
         match (lasting.or(outage).or(typo), &self.chosen.versions.pin) {
             (Some(cause), _) => stopped(&cause.with_fix()),
             (None, Some(pin)) if self.chosen.is_pinned => Health::pinned(self.secret, pin),
@@ -92,7 +93,7 @@ impl Outcome<'_> {
 
 #[cfg(test)]
 mod tests {
-    use testbed::manifests::{Edit, URI};
+    use testbed::manifests::{Edit, URI, tls_secret};
 
     use crate::{
         decide::scene::*,
@@ -138,6 +139,25 @@ mod tests {
                 (scene.verdict(), scene.message()),
                 (Some(Healthy), "every host has a valid certificate")
             );
+        }
+    }
+
+    #[test]
+    fn an_adopted_secret_that_the_vault_has_never_filled_is_as_under_a_new_uri() {
+        let adopting = || {
+            let consenting = tls_secret(SECRET, &good()).annotated("kvtls.dev/adopt", "true");
+            Scene::new(web()).with_secret(consenting)
+        };
+        for (mut scene, verdict) in [
+            (adopting().failing(NotFound), Degraded),
+            (adopting().failing(Role), Degraded),
+            (adopting().vault(&self_signed()), Degraded),
+            (adopting().failing(Throttled), Healthy),
+            (adopting().vault(&good()), Healthy),
+        ] {
+            scene.settle();
+            assert_eq!(scene.verdict(), Some(verdict), "{}", scene.message());
+            assert_eq!(scene.tls_secrets(), [SECRET]);
         }
     }
 

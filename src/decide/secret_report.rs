@@ -81,7 +81,8 @@ pub(super) fn of(
         chosen,
         held: held.as_ref(),
         is_write_refused: matches!(applied.outcome, WriteOutcome::Refused(_)),
-        holds_an_earlier_uri: matches!(&slot.source, Source::Vault(uri) if after.source_other_than(uri).is_some()),
+        is_from_elsewhere: after.source.is_none()
+            || matches!(&slot.source, Source::Vault(uri) if after.source_other_than(uri).is_some()),
     };
     report.state.versions = Some(after);
     report.rotation = report.is_ours.then(|| outcome.rotation());
