@@ -66,7 +66,7 @@ pub(super) fn rollback_to(secret: &VaultSecret, version: &str) -> Step {
 pub(super) fn rollback(secrets: &[VaultSecret], now: Timestamp) -> Vec<Step> {
     let targets: HashMap<_, _> = secrets
         .iter()
-        .filter_map(before)
+        .filter_map(|secret| rolled_back_ahead_of(secret, secrets).or(before(secret)))
         .map(|entry| (entry.of.version.as_str(), entry))
         .collect();
     let only_target = targets
@@ -100,6 +100,20 @@ pub(super) fn rollback(secrets: &[VaultSecret], now: Timestamp) -> Vec<Step> {
         }
     };
     secrets.iter().map(step).collect()
+}
+
+/// Its present version, if it was rolled back from one that others still hold. They are to join it.
+fn rolled_back_ahead_of<'a>(secret: &'a VaultSecret, others: &[VaultSecret]) -> Option<&'a Entry> {
+    let versions = &secret.versions;
+    let source = versions.source.as_ref()?;
+    let entry = |version: &str| versions.history.find(source, version);
+    let mut held_by_others = others
+        .iter()
+        .filter_map(|other| entry(other.versions.present.as_ref()?));
+    if !versions.holds_its_pin() || !held_by_others.any(|entry| entry.rolled_back) {
+        return None;
+    }
+    entry(versions.present.as_ref()?)
 }
 
 fn before(secret: &VaultSecret) -> Option<&Entry> {
@@ -193,20 +207,32 @@ mod tests {
         letter.to_string().repeat(32)
     }
 
-    /// It has held these versions, one for each letter. Version `x` has expired.
+    /// It has held these versions, one for each letter. Version `x` has expired, and a capital was rolled back from.
     fn secret(versions: &str) -> VaultSecret {
-        let entry = |letter| json!({"source": WEB, "version": id(letter), "expires": (letter == 'x').then_some("2001-01-01T00:00:00Z")});
+        let entry = |letter: char| {
+            json!({
+                "source": WEB,
+                "version": id(letter.to_ascii_lowercase()),
+                "expires": (letter == 'x').then_some("2001-01-01T00:00:00Z"),
+                "rolledBack": letter.is_uppercase(),
+            })
+        };
+        let present = id(versions.chars().rfind(char::is_ascii_lowercase).unwrap());
         let metadata = json!({
             "name": "tls",
             "labels": {annotations::MANAGED_BY_LABEL: annotations::MANAGED_BY_US},
             "annotations": {
                 annotations::OWNER: "Ingress/web",
                 annotations::SOURCE: WEB,
-                annotations::VERSION: id(versions.chars().last().unwrap()),
+                annotations::VERSION: present,
                 annotations::HISTORY: json!(Vec::from_iter(versions.chars().map(entry))).to_string(),
             },
         });
-        VaultSecret::read(&serde_json::from_value(metadata).unwrap()).unwrap()
+        let mut secret = VaultSecret::read(&serde_json::from_value(metadata).unwrap()).unwrap();
+        secret.versions.pin = versions
+            .ends_with(char::is_uppercase)
+            .then(|| present.into());
+        secret
     }
 
     /// docs/incidents.md, "A bad upload". A dash is a Secret that cannot go back.
@@ -219,6 +245,9 @@ mod tests {
             ("abc c", "bb"),
             ("abc ac", "ba"),
             ("abc ac c", "ba-"),
+            ("abC abc", "bb"),
+            ("abC c", "bb"),
+            ("abC", "a"),
             ("c", "-"),
             ("xc", "-"),
         ] {
