@@ -125,6 +125,13 @@ impl Release {
         }
         for object in &found {
             target::warn_of_a_restart(object);
+            if self.restore && !object.id.kind.is_custom() && object.has_opted_in() {
+                output::remark(&format!(
+                    "{} is still opted in, so a running operator puts its own TLS back: set {} to \"false\".",
+                    object.id,
+                    annotations::MANAGED
+                ));
+            }
             if self.restore
                 && !object.id.kind.is_custom()
                 && object.annotations.raw(annotations::PREVIOUS_TLS).is_none()

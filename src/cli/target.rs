@@ -86,6 +86,11 @@ pub(super) async fn fetch(
     let stored = cluster
         .get::<Untyped>(ApiType::Managed(kind), &id.key)
         .await?;
+    if stored.is_none() && !cluster.serves(ApiType::Managed(kind)).await {
+        return Err(Failure::other(format!(
+            "{id} does not exist, since the cluster has no CRD for that kind"
+        )));
+    }
     let stored = stored
         .ok_or_else(|| Failure::other(format!("{id} does not exist; check the name and -n")))?;
     let object = stored.object(kind);

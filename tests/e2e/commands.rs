@@ -332,6 +332,10 @@ fn release_with_class_flags_spares_other_classes_and_leaves_no_finalizer_whose_c
         .complains("classless stays as it is")
         .complains("Nothing to release");
 
+    bed.create(&displaced("opted-in").managed("web"));
+    bed.cli(&["release", "--restore", "--dry-run", "ingress/opted-in"])
+        .complains("is still opted in");
+
     let marked = |name| {
         ingress(name, &[HOST])
             .of_class("gone")
@@ -376,7 +380,11 @@ fn status_finds_a_parent_outside_the_selector_names_what_is_unmanaged_and_ends_w
     );
     bed.cli(&["status", "gateway/edge"])
         .exits(0)
-        .complains("Gateway edge is not managed");
+        .complains("Not managed: Gateway");
+    bed.create(&web().of_class("nginx"));
+    bed.cli(&["status"])
+        .exits(0)
+        .complains(&format!("Not managed: Ingress {}/web.", bed.namespace));
 
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

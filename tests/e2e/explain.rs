@@ -291,6 +291,9 @@ fn what_rests_on_settings_or_classes_that_cannot_be_seen_is_not_stated() {
         );
         serde_json::from_str(&printed.ok()).unwrap()
     };
+    bed.cli(&["explain", "kvcert/web"])
+        .exits(1)
+        .complains("has no CRD");
     bed.create(&web());
     assert_eq!(explain("web")["class"]["managed"], Value::Null);
 

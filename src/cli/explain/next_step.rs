@@ -81,9 +81,9 @@ impl Findings<'_> {
             return None;
         }
         let flag = if self.object.id.kind == Kind::Ingress {
-            "--ingress-class"
+            "--ingress-class, which is the chart's ingressClass"
         } else {
-            "--gateway-class"
+            "--gateway-class, which is the chart's gatewayClass"
         };
         Some(match &self.plan {
             None => "Add its namespace to --watch-namespaces, or give it the labels of --label-selector.".to_owned(),

@@ -21,7 +21,7 @@ use crate::{
     cluster::Cluster,
     health::{Health, Verdict},
     resources::{ApiType, Kind, Untyped},
-    settings,
+    settings, text,
 };
 
 /// Secrets are not watched, so that no key travels. A rotation shows after this long.
@@ -73,20 +73,15 @@ impl Status {
         }
         let installed = Installed::find(&cluster).await?;
         let mut unseen = installed.unseen.clone();
-        let mut rows = self.rows(&named, &cluster, &installed, &mut unseen).await?;
+        let (mut rows, unmanaged) = self.rows(&named, &cluster, &installed, &mut unseen).await?;
         for part in &unseen {
             output::remark(&format!("Not seen: {part}"));
         }
-        for (kind, name) in &named {
-            if !rows
-                .iter()
-                .any(|row| row.kind == *kind && row.name == *name)
-            {
-                output::remark(&format!(
-                    "{} {name} is not managed: kvtls explain says why.",
-                    kind.name()
-                ));
-            }
+        if !unmanaged.is_empty() {
+            output::remark(&format!(
+                "Not managed: {}. kvtls explain says why.",
+                text::listed(&unmanaged, 5)
+            ));
         }
         if rows.is_empty()
             && named.is_empty()
@@ -106,7 +101,7 @@ impl Status {
             let _ = timeout(LOOK_AGAIN, changes.next()).await;
             sleep(SETTLE).await;
             while changes.next().now_or_never().flatten().is_some() {}
-            let next = self
+            let (next, _) = self
                 .rows(&named, &cluster, &installed, &mut Vec::new())
                 .await?;
             is_read = output::offer(&self.text(&next, Some(&rows))?)?;
@@ -123,16 +118,17 @@ impl Status {
         }
     }
 
+    /// And each object that has no row, though it was named or has opted in.
     async fn rows(
         &self,
         named: &[(Kind, String)],
         cluster: &Cluster,
         installed: &Installed,
         unseen: &mut Vec<String>,
-    ) -> Result<Vec<Row>, Failure> {
+    ) -> Result<(Vec<Row>, Vec<String>), Failure> {
         let namespace = self.namespace(cluster);
         let records = row::records(cluster, namespace, unseen).await?;
-        let mut rows = Vec::new();
+        let (mut rows, mut unmanaged) = (Vec::new(), Vec::new());
         let mut gateways = HashMap::new();
         let selector = self.selector.clone().unwrap_or_default();
         for &kind in cluster.kinds().await {
@@ -148,7 +144,13 @@ impl Status {
                 if selector.matches(&stored.metadata.labels)
                     && (named.is_empty() || named.contains(&(kind, stored.metadata.name)))
                 {
-                    rows.extend(Row::of(&object, plan, &records));
+                    match Row::of(&object, plan, &records) {
+                        Some(row) => rows.push(row),
+                        None if !named.is_empty() || object.has_opted_in() => {
+                            unmanaged.push(object.id.to_string())
+                        }
+                        None => {}
+                    }
                 }
                 gateways.extend((kind == Kind::Gateway).then(|| (object.id.clone(), object)));
             };
@@ -174,7 +176,7 @@ impl Status {
                 row.expires,
             )
         });
-        Ok(rows)
+        Ok((rows, unmanaged))
     }
 
     /// It only says when to look again. A kind that cannot be watched says nothing.
