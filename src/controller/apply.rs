@@ -87,12 +87,14 @@ async fn write_through<T: DeserializeOwned>(
     body: Value,
     ctx: &Context,
 ) -> Result<Option<Arc<T>>, ApiError> {
+    let _until_created;
     let (write, action) = match method {
         Method::Create => (cluster::Write::Create(body), "create"),
         Method::Merge => (cluster::Write::Merge(body), "update"),
         Method::AddOwner => (cluster::Write::StrategicMerge(body), "add the owner"),
         Method::Replace { revision } => {
             confirm_creatable(store.api_type, key, &body, ctx).await?;
+            _until_created = ctx.writer.postpone_a_stop().await;
             delete(store, key, revision, ctx).await?;
             (cluster::Write::Create(body), "create")
         }

@@ -140,8 +140,7 @@ pub(crate) async fn run(setup: Setup, config: kube::Config) -> Result<(), RunErr
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    // No write needs finishing: each is whole in itself, and the next reconcile starts from what it finds.
-    ctx.writer.term.end();
+    ctx.writer.stop().await;
     if let Some(election) = election {
         election.resign().await;
     }

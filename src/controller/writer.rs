@@ -1,10 +1,13 @@
 //! Every write of the operator's goes through `Writer`, which sends nothing in a dry run or after the Lease is lost.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
+use tokio::{
+    sync::{RwLock, RwLockReadGuard},
+    time::{Instant, timeout},
+};
 
 use crate::{
     cluster::{ApiError, Cluster, Write},
@@ -12,10 +15,14 @@ use crate::{
     resources::ApiType,
 };
 
+/// Well within a pod's grace period.
+const LAST_WRITES: Duration = Duration::from_secs(10);
+
 pub(super) struct Writer {
     cluster: Arc<Cluster>,
     is_dry_run: bool,
     pub term: Term,
+    stopping: RwLock<()>,
 }
 
 /// Until when this replica may write. With no election there is no limit.
@@ -28,7 +35,19 @@ impl Writer {
             cluster,
             is_dry_run,
             term: Term::default(),
+            stopping: RwLock::default(),
         }
+    }
+
+    /// For writes that belong together. A stop waits while this is held.
+    pub(super) async fn postpone_a_stop(&self) -> RwLockReadGuard<'_, ()> {
+        self.stopping.read().await
+    }
+
+    /// No other write needs finishing: each is whole in itself, and the next reconcile starts from what it finds.
+    pub(super) async fn stop(&self) {
+        let _no_more = timeout(LAST_WRITES, self.stopping.write()).await;
+        self.term.end();
     }
 
     /// The object as stored, or `None` in a dry run. `action` completes "would …" in the log.

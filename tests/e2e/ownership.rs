@@ -285,6 +285,28 @@ fn an_immutable_secret_is_not_deleted_while_it_could_not_be_made_again() {
 }
 
 #[test]
+fn a_stop_waits_until_an_immutable_secret_has_been_made_again() {
+    let bed = own_bed();
+    let (operator, _) = serving(&bed, &[]);
+    bed.patch("Secret", SECRET, &json!({"immutable": true}));
+    let slow = json!({
+        "name": "slow.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": format!("https://{}", servers::silent())}, "timeoutSeconds": 4, "failurePolicy": "Ignore",
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]}],
+    });
+    bed.create(&json!({"kind": "ValidatingWebhookConfiguration", "metadata": {"name": "slow"}, "webhooks": [slow]}));
+    wait_until("the webhook to be called", || {
+        let trial = bed.path("Secret") + "?dryRun=All&timeout=1s";
+        bed.request("POST", &trial, &named("Secret", "trial"))
+            .is_err()
+    });
+    let renewed = bed.azure.issue("web", &[HOST]);
+    wait_until("the old Secret to go", || !bed.exists("Secret", SECRET));
+    operator.stop();
+    assert!(bed.holds(SECRET, &renewed));
+}
+
+#[test]
 fn a_secret_deleted_after_a_typo_is_restored_while_the_policy_allows_its_certificate() {
     let bed = bed();
     let policy = bed.folder.join("policy.yaml");
