@@ -257,6 +257,8 @@ impl<T: Content> Poller<T> {
             tokio::select! {
                 turn = pace.turn(&namespace, self.is_awaited()) => return (namespace, turn),
                 other = self.less_busy_newcomer(&namespace) => namespace = other,
+                // Someone now waits for it, so it moves to the other line.
+                () = self.shared.refresh.notified(), if !self.is_awaited() => {}
             }
         }
     }

@@ -164,6 +164,22 @@ fn a_429_pauses_that_whole_vault_and_no_other() {
 }
 
 #[test]
+fn a_refresh_is_answered_during_a_throttles_pause() {
+    let bed = bed();
+    let (operator, _) = serving(&bed, &[]);
+    bed.azure.break_vault("shop", Fault::Throttle(Some(300)));
+    let throttled = r#"kvtls_vault_requests_total{vault="shop",code="429"}"#;
+    wait_eq(|| operator.metric(throttled), Some(1.0));
+    holds_for(3, "the vault is left alone", || {
+        operator.metric(throttled) == Some(1.0)
+    });
+    let answer = bed
+        .cli(&["refresh", "ingress/web", "--timeout=30s"])
+        .exits(0);
+    assert!((answer.stdout + &answer.stderr).contains("429"));
+}
+
+#[test]
 fn a_cloud_that_lacks_the_newest_api_version_is_read() {
     let bed = bed();
     bed.azure.state().is_lagging = true;
