@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{
     key::Key,
-    resources::{Object, ObjectId},
+    resources::{Kind, Object, ObjectId},
 };
 
 /// By Secret. An object's references to its own Secrets, which are nearly all, take no room here.
@@ -33,6 +33,17 @@ impl Borrowers {
             .collect()
     }
 
+    /// Drops all that one watch has recorded. An empty namespace means all of them.
+    pub(super) fn forget(&self, kind: Kind, namespace: &str) {
+        let is_of_the_watch = |id: &ObjectId| {
+            id.kind == kind && (namespace.is_empty() || id.key.namespace() == namespace)
+        };
+        self.index.lock().retain(|_, borrowers| {
+            borrowers.retain(|id| !is_of_the_watch(id));
+            !borrowers.is_empty()
+        });
+    }
+
     /// Records a change to an object, and returns the Secrets that it borrowed before or does now.
     pub(super) fn update(&self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
         let mut index = self.index.lock();
@@ -57,5 +68,37 @@ impl Borrowers {
         touched.sort();
         touched.dedup();
         touched
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_watch_forgets_only_its_own_objects() {
+        let object = Object::example(
+            Kind::Ingress,
+            &[],
+            &json!({"tls": [{"secretName": "lent"}]}),
+        );
+        let (secret, namespace) = (object.id.key.sibling("lent"), object.id.key.namespace());
+        for (kind, namespace, left) in [
+            (Kind::Ingress, namespace, 0),
+            (Kind::Ingress, "", 0),
+            (Kind::Ingress, "another", 1),
+            (Kind::Gateway, "", 1),
+        ] {
+            let borrowers = Borrowers::new(Object::borrowed_secrets);
+            borrowers.update(None, Some(&object));
+            borrowers.forget(kind, namespace);
+            assert_eq!(
+                borrowers.of(&secret).len(),
+                left,
+                "{kind:?} in {namespace:?}"
+            );
+        }
     }
 }

@@ -115,6 +115,7 @@ fn control(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: ControllerParts
     let mut feed = ReflectorFeed {
         ctx: ctx.clone(),
         kind,
+        namespace: namespace.clone(),
         has_listed: false,
     };
     let events = events.filter_map(move |event| ready(feed.translate(event).map(Ok)));
@@ -143,6 +144,7 @@ fn control(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: ControllerParts
 struct ReflectorFeed {
     ctx: Arc<Context>,
     kind: Kind,
+    namespace: String,
     has_listed: bool,
 }
 
@@ -156,7 +158,13 @@ impl ReflectorFeed {
         } = match event {
             WatchEvent::Update(update) => update,
             _ if self.has_listed => return None,
-            WatchEvent::ListStarted => return Some(Event::Init),
+            // The reflector drops what a first list gave before it failed, so no later event would undo that here.
+            WatchEvent::ListStarted => {
+                let caches = &self.ctx.caches;
+                caches.borrowers.forget(self.kind, &self.namespace);
+                caches.config_map_users.forget(self.kind, &self.namespace);
+                return Some(Event::Init);
+            }
             WatchEvent::ListEnded { .. } => {
                 self.has_listed = true;
                 return Some(Event::InitDone);
