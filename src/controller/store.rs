@@ -123,8 +123,7 @@ impl<T> Store<T> {
     }
 
     pub(super) fn is_in_step(&self, namespace: &str) -> bool {
-        let out_of_step = &self.state.lock().out_of_step;
-        !out_of_step.contains("") && !out_of_step.contains(namespace)
+        self.state.lock().is_in_step(namespace)
     }
 
     /// A list has ended, or found that the type does not exist. Returns whether it was served before.
@@ -193,7 +192,9 @@ impl<T> Store<T> {
         let is_ahead = state
             .position(key.namespace())
             .is_some_and(|position| *position < written.revision());
-        if is_ahead && listing == Listing(state.listings) {
+        // A relist notices only the loss of what it began with. Reconciles ask the API server until it ends.
+        let would_be_missed = !state.is_in_step(key.namespace()) && !state.items.contains_key(&key);
+        if is_ahead && !would_be_missed && listing == Listing(state.listings) {
             self.set(
                 &mut state,
                 &key,
@@ -234,6 +235,10 @@ impl<T> Store<T> {
 }
 
 impl<T> State<T> {
+    fn is_in_step(&self, namespace: &str) -> bool {
+        !self.out_of_step.contains("") && !self.out_of_step.contains(namespace)
+    }
+
     fn position(&mut self, namespace: &str) -> Option<&mut u64> {
         let watched = if self.positions.contains_key("") {
             ""
@@ -284,6 +289,14 @@ mod tests {
         assert_eq!(
             [see(10, true, false), see(2, true, true)],
             [Some(10), Some(2)]
+        );
+
+        assert_eq!(see(11, false, false), None);
+        store.set_out_of_step("");
+        store.write_through(store.listing(), &at(12));
+        assert!(
+            store.get(&key).is_none(),
+            "what is made during a relist is left to the list and its watch"
         );
     }
 }
