@@ -84,7 +84,7 @@ fn one_rollback_brings_forty_namespaces_back_and_outlasts_all_that_follows() {
     traefik.wait_to_serve(&host, &good);
     operator.settle();
     assert_eq!(bed.azure.reads_of("web").len(), reads + 1);
-    assert_eq!(secrets_in(&operator, "pinned"), Some(40.0));
+    wait_eq(|| secrets_in(&operator, "pinned"), Some(40.0));
 
     operator.stop();
     let operator = bed.operator(&flags);
@@ -287,6 +287,7 @@ fn a_typo_is_degraded_and_a_withdrawn_role_is_stale() {
     assert!(bed.holds(SECRET, &leaf));
     bed.annotate("web", URI, uri("web"));
     wait_eq(|| bed.health("web"), "Healthy");
+    wait_eq(|| secrets_in(&operator, "current"), Some(1.0));
 
     let last_read = || {
         operator.metric(
@@ -296,8 +297,8 @@ fn a_typo_is_degraded_and_a_withdrawn_role_is_stale() {
     bed.azure
         .break_vault("shop", Fault::Forbidden("ForbiddenByRbac"));
     wait_eq(|| secrets_in(&operator, "stale"), Some(1.0));
-    let row = &items(&bed, "status")[0];
-    assert_eq!([&row["health"], &row["rotation"]], ["Healthy", "stale"]);
+    let row = || ["health", "rotation"].map(|field| items(&bed, "status")[0][field].clone());
+    wait_eq(row, ["Healthy", "stale"]);
     assert!(kvtls(&bed, "status").ok().contains("ForbiddenByRbac"));
     let stopped_at = last_read();
     bed.azure.wait_for_reads("web", 2);
