@@ -166,8 +166,7 @@ impl Kubelet {
             &template["spec"]["containers"][0],
         );
         let token = api.try_token_for(account, &[]).ok()?;
-        let mut command = Command::new(&bed.binary);
-        command.env_clear();
+        let mut command = bed.kvtls(&token);
         for argument in each(&container["args"]) {
             let mut argument = argument.as_str()?.to_owned();
             if argument.starts_with("--http-address=") {
