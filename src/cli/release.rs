@@ -125,17 +125,17 @@ impl Release {
         }
         for object in &found {
             target::warn_of_a_restart(object);
-            if self.restore && !object.id.kind.is_custom() && object.has_opted_in() {
+            if !self.restore || object.id.kind.is_custom() {
+                continue;
+            }
+            if object.has_opted_in() {
                 output::remark(&format!(
                     "{} is still opted in, so a running operator puts its own TLS back: set {} to \"false\".",
                     object.id,
                     annotations::MANAGED
                 ));
             }
-            if self.restore
-                && !object.id.kind.is_custom()
-                && object.annotations.raw(annotations::PREVIOUS_TLS).is_none()
-            {
+            if object.annotations.raw(annotations::PREVIOUS_TLS).is_none() {
                 output::remark(&format!(
                     "{} has no record of earlier TLS, so its spec stays as it is.",
                     object.id

@@ -64,9 +64,13 @@ pub(super) fn rollback_to(secret: &VaultSecret, version: &str) -> Step {
 
 /// One step for each Secret, all of one certificate.
 pub(super) fn rollback(secrets: &[VaultSecret], now: Timestamp) -> Vec<Step> {
+    let in_use: BTreeSet<_> = secrets
+        .iter()
+        .filter_map(|secret| secret.versions.present.as_deref())
+        .collect();
     let targets: HashMap<_, _> = secrets
         .iter()
-        .filter_map(|secret| rolled_back_ahead_of(secret, secrets).or(before(secret)))
+        .filter_map(|secret| rolled_back_ahead_of(secret, &in_use).or(before(secret)))
         .map(|entry| (entry.of.version.as_str(), entry))
         .collect();
     let only_target = targets
@@ -103,13 +107,11 @@ pub(super) fn rollback(secrets: &[VaultSecret], now: Timestamp) -> Vec<Step> {
 }
 
 /// Its present version, if it was rolled back from one that others still hold. They are to join it.
-fn rolled_back_ahead_of<'a>(secret: &'a VaultSecret, others: &[VaultSecret]) -> Option<&'a Entry> {
+fn rolled_back_ahead_of<'a>(secret: &'a VaultSecret, in_use: &BTreeSet<&str>) -> Option<&'a Entry> {
     let versions = &secret.versions;
     let source = versions.source.as_ref()?;
     let entry = |version: &str| versions.history.find(source, version);
-    let mut held_by_others = others
-        .iter()
-        .filter_map(|other| entry(other.versions.present.as_ref()?));
+    let mut held_by_others = in_use.iter().copied().filter_map(entry);
     if !versions.holds_its_pin() || !held_by_others.any(|entry| entry.rolled_back) {
         return None;
     }

@@ -12,7 +12,7 @@ use rcgen::{
 use time::{Duration, OffsetDateTime};
 
 use crate::{
-    pki::{DAY, Leaf, to_pem},
+    pki::{DAY, Leaf, leaf_params, to_pem},
     run, scratch, tool,
 };
 
@@ -97,11 +97,8 @@ impl Draft {
     }
 
     fn new(name: &str, hosts: &[&str]) -> Self {
-        let params =
-            CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
-                .unwrap();
         Self {
-            params,
+            params: leaf_params(hosts),
             key: Key::p256(),
             options: Vec::new(),
         }

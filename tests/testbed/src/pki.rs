@@ -40,7 +40,7 @@ pub fn ca_params(name: &str) -> CertificateParams {
     params
 }
 
-fn leaf_params(hosts: &[&str]) -> CertificateParams {
+pub(crate) fn leaf_params(hosts: &[&str]) -> CertificateParams {
     CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap()
 }
 
