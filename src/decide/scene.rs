@@ -119,7 +119,7 @@ impl Scene {
             is_orphaned: false,
             borrowers: Vec::new(),
             now: Now {
-                wall: Timestamp::now(),
+                wall: Timestamp::try_from(testbed::pki::start()).unwrap(),
                 monotonic: Instant::now(),
             },
             latest: None,

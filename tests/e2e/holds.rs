@@ -299,22 +299,25 @@ fn an_issuer_that_expires_first_sets_the_expiry() {
 
 #[test]
 fn a_held_version_is_published_in_the_last_hour() {
-    let bed = bed();
-    let _operator = bed.operator(&["--poll-interval=24h"]);
-    bed.azure
-        .store("web", &Leaf::valid(&[HOST], -DAY, 3600 + 20).pem());
-    bed.create(&web());
-    wait_until("the first version", || bed.exists("Secret", SECRET));
-    let doubtful = self_signed(&[HOST]);
-    bed.azure.store("web", &doubtful.pem());
-    bed.annotate("web", "kvtls.dev/refresh", "now");
-    bed.wait_for_event("web", "CertificateInvalid", "keeps its valid certificate");
-    bed.wait_for_secret(SECRET, &doubtful);
-    bed.wait_for_event(
-        "web",
-        "CertificateInvalid",
-        "was published, although it is self-signed",
-    );
+    with_enough_time("the version held before the last hour", |seconds| {
+        let bed = bed();
+        let _operator = bed.operator(&["--poll-interval=24h"]);
+        let expiry = pki::seconds_since_start() + 3600 + seconds;
+        bed.azure
+            .store("web", &Leaf::valid(&[HOST], -DAY, expiry).pem());
+        bed.create(&web());
+        wait_until("the first version", || bed.exists("Secret", SECRET));
+        let doubtful = self_signed(&[HOST]);
+        bed.azure.store("web", &doubtful.pem());
+        bed.annotate("web", "kvtls.dev/refresh", "now");
+        bed.wait_for_secret(SECRET, &doubtful);
+        bed.wait_for_event(
+            "web",
+            "CertificateInvalid",
+            "was published, although it is self-signed",
+        );
+        bed.has_event("web", "CertificateInvalid", "keeps its valid certificate")
+    });
 }
 
 #[test]

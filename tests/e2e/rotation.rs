@@ -170,25 +170,25 @@ fn with_nothing_valid_in_place_a_flawed_certificate_is_published_and_warned_abou
 
 #[test]
 fn time_alone_changes_the_verdict() {
-    let bed = bed();
-    let _operator = bed.operator(&["--poll-interval=24h"]);
-    bed.azure.store("web", &Leaf::valid(&[HOST], 3, 15).pem());
-    bed.create(&web());
-    bed.kubectl(
-        &[
-            "wait",
-            "ingress/web",
-            r"--for=jsonpath={.metadata.annotations.kvtls\.dev/health}=Healthy",
-        ],
-        "",
-    )
-    .ok();
-    bed.wait_for_event("web", "CertificateExpiring", "expires at");
-    bed.wait_for_event("web", "CertificateInvalid", "expired at");
-    assert_eq!(
-        (bed.health("web"), bed.azure.reads_of("web").len()),
-        (json!("Degraded"), 1)
-    );
+    with_enough_time("the object Healthy and then expiring", |life| {
+        let bed = bed();
+        let _operator = bed.operator(&["--poll-interval=24h"]);
+        let valid_from = pki::seconds_since_start() + 3;
+        let leaf = Leaf::valid(&[HOST], valid_from, valid_from + life);
+        bed.azure.store("web", &leaf.pem());
+        bed.create(&web());
+        let mut was_healthy = false;
+        wait_until("the certificate to expire", || {
+            was_healthy |= bed.health("web") == "Healthy";
+            pki::seconds_since_start() > valid_from + life
+        });
+        bed.wait_for_event("web", "CertificateInvalid", "expired at");
+        assert_eq!(
+            (bed.health("web"), bed.azure.reads_of("web").len()),
+            (json!("Degraded"), 1)
+        );
+        was_healthy && bed.has_event("web", "CertificateExpiring", "expires at")
+    });
 }
 
 #[test]

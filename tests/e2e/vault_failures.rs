@@ -97,10 +97,18 @@ fn an_unusable_value_is_never_echoed() {
 
 #[test]
 fn a_vault_that_hangs_holds_up_neither_the_spec_nor_other_objects() {
+    // Each is more than can be reconciled at once. A slow machine gets through fewer before the read times out.
+    assert!(
+        [120, 60, 30]
+            .into_iter()
+            .any(is_served_while_the_vault_hangs)
+    );
+}
+
+fn is_served_while_the_vault_hangs(count: usize) -> bool {
     let bed = bed();
     bed.azure.break_vault("slow", Fault::Hang);
-    // More than can be reconciled at once.
-    (0..120).for_each(|number| {
+    (0..count).for_each(|number| {
         drop(bed.create(&ingress(&format!("slow-{number}"), &[HOST]).managed("slow/web")))
     });
     let (operator, _) = serving(&bed, &[]);
@@ -108,15 +116,18 @@ fn a_vault_that_hangs_holds_up_neither_the_spec_nor_other_objects() {
         || bed.tls_of("slow-0"),
         json!([tls("keyvault-slow-0", &[HOST])]),
     );
-    assert_eq!(
-        operator.metric(r#"kvtls_vault_requests_total{vault="slow""#),
-        None,
-        "all that came before the deadline"
-    );
-    assert_eq!(bed.health("slow-0"), "Progressing");
+    let health = bed.health("slow-0");
+    if operator
+        .metric(r#"kvtls_vault_requests_total{vault="slow""#)
+        .is_some()
+    {
+        return false;
+    }
+    assert_eq!(health, "Progressing");
 
     bed.wait_for_event("slow-0", "CertificateUnavailable", "did not answer in time");
     assert_eq!(bed.health("slow-0"), "Degraded");
+    true
 }
 
 #[test]

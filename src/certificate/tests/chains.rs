@@ -254,7 +254,7 @@ fn expiry_is_the_earliest_on_the_path_and_the_margins_follow_that_life() {
             bundle,
         );
         let days = |time: Timestamp| {
-            (time.duration_since(Timestamp::now()).as_secs_f64() / DAY as f64).round() as i64
+            (time.duration_since(after(0)).as_secs_f64() / DAY as f64).round() as i64
         };
         (
             [info.expiring_from(), info.critical_from(), info.expiry()].map(days),

@@ -13,7 +13,7 @@ use testbed::{forge::Cert, pki::Leaf};
 
 use super::{CertInfo, Certificate, Trust};
 
-/// What kvtls makes of a value now, with Mozilla's roots alone.
+/// What kvtls makes of a value, with Mozilla's roots alone.
 pub(crate) fn info(leaf: &Leaf) -> Arc<CertInfo> {
     info_with(leaf, &[])
 }
@@ -22,7 +22,7 @@ pub(crate) fn info_with(leaf: &Leaf, bundle: &[&Cert]) -> Arc<CertInfo> {
     Certificate::read(&leaf.pem())
         .unwrap()
         .chain
-        .check(&trusting(bundle), Timestamp::now())
+        .check(&trusting(bundle), after(0))
 }
 
 fn trusting(bundle: &[&Cert]) -> Trust {
@@ -32,7 +32,7 @@ fn trusting(bundle: &[&Cert]) -> Trust {
     }
 }
 
-/// That many seconds from now.
+/// That many seconds from the moment that test certificates are dated from.
 pub(crate) fn after(seconds: i64) -> Timestamp {
-    Timestamp::now() + SignedDuration::from_secs(seconds)
+    Timestamp::try_from(testbed::pki::start()).unwrap() + SignedDuration::from_secs(seconds)
 }

@@ -259,7 +259,11 @@ mod tests {
                 _ => "-".to_owned(),
             };
             assert_eq!(
-                String::from_iter(rollback(&secrets, Timestamp::now()).into_iter().map(letter)),
+                String::from_iter(
+                    rollback(&secrets, Timestamp::constant(1_800_000_000, 0))
+                        .into_iter()
+                        .map(letter)
+                ),
                 expected,
                 "{histories}"
             );

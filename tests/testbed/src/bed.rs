@@ -258,6 +258,13 @@ impl Bed {
             .collect()
     }
 
+    pub fn has_event(&self, name: &str, reason: &str, text: &str) -> bool {
+        let events = self.events(name);
+        events
+            .iter()
+            .any(|(found, message)| found == reason && message.contains(text))
+    }
+
     /// Returns the whole message.
     #[track_caller]
     pub fn wait_for_event(&self, name: &str, reason: &str, text: &str) -> String {

@@ -9,10 +9,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DistinguishedName, DnType, IsCa,
     KeyIdMethod, KeyPair,
 };
-use time::{Duration, OffsetDateTime};
 
 use crate::{
-    pki::{DAY, Leaf, leaf_params, to_pem},
+    pki::{DAY, Leaf, date, leaf_params, to_pem},
     run, scratch, tool,
 };
 
@@ -118,10 +117,9 @@ impl Draft {
         self
     }
 
-    /// The times are in seconds from now.
+    /// The times are in seconds from [`crate::pki::start`].
     pub fn valid(self, from: i64, until: i64) -> Self {
-        let at = |seconds| OffsetDateTime::now_utc() + Duration::seconds(seconds);
-        self.with(|params| (params.not_before, params.not_after) = (at(from), at(until)))
+        self.with(|params| (params.not_before, params.not_after) = (date(from), date(until)))
     }
 
     pub fn key(self, key: Key) -> Self {

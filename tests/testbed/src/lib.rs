@@ -35,7 +35,7 @@ pub use operator::Operator;
 pub use process::{Process, Run, free_port, run, scratch, tool};
 pub use rest::{Api, Refusal};
 pub use traefik::{OpensslClient, Traefik, Visitor};
-pub use wait::{holds_for, wait_eq, wait_for, wait_until};
+pub use wait::{holds_for, wait_eq, wait_for, wait_until, with_enough_time};
 
 /// A path in the project.
 pub fn project(path: &str) -> PathBuf {

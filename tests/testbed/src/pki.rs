@@ -1,6 +1,6 @@
 //! A root, an intermediate, and leaves from them in the forms that a vault stores.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::SystemTime};
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use p12_keystore::{
@@ -11,6 +11,22 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use time::{Duration, OffsetDateTime};
 
 pub const DAY: i64 = 86_400;
+
+/// Certificates are dated from this one moment, and unit tests judge them at it, however slow the machine is.
+static START: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
+
+pub fn start() -> SystemTime {
+    *START
+}
+
+/// For an end-to-end test, in which the operator goes by the real clock.
+pub fn seconds_since_start() -> i64 {
+    start().elapsed().unwrap().as_secs().try_into().unwrap()
+}
+
+pub(crate) fn date(seconds_from_start: i64) -> OffsetDateTime {
+    OffsetDateTime::from(start()) + Duration::seconds(seconds_from_start)
+}
 
 struct Authority {
     root: CertifiedIssuer<'static, KeyPair>,
@@ -82,7 +98,7 @@ impl Leaf {
         )
     }
 
-    /// The times are in seconds from now.
+    /// The times are in seconds from [`start`].
     pub fn valid(hosts: &[&str], from: i64, until: i64) -> Self {
         Self::with_key(hosts, from, until, &KeyPair::generate().unwrap())
     }
@@ -99,8 +115,8 @@ impl Leaf {
     }
 
     fn sign(mut params: CertificateParams, from: i64, until: i64, key: &KeyPair) -> Self {
-        [params.not_before, params.not_after] =
-            [from, until].map(|at| OffsetDateTime::now_utc() + Duration::seconds(at));
+        params.not_before = date(from);
+        params.not_after = date(until);
         let Authority { root, intermediate } = &*AUTHORITY;
         let chain = [
             params.signed_by(key, intermediate).unwrap().der(),

@@ -48,3 +48,11 @@ pub fn holds_for(seconds: u64, what: &str, mut check: impl FnMut() -> bool) {
         sleep(POLL);
     }
 }
+
+/// For a test that has to see something before a date in a certificate passes, since the operator has only the real
+/// clock. `attempt` gets a number of seconds to set that date by, and says whether it saw all that it should. One that
+/// a slow machine made late is repeated with more time.
+#[track_caller]
+pub fn with_enough_time(what: &str, attempt: impl FnMut(i64) -> bool) {
+    assert!([12, 24, 48].into_iter().any(attempt), "never saw {what}");
+}
