@@ -4,6 +4,7 @@ ARG BUILDER=rust:1.95-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /build
 COPY Cargo.toml Cargo.lock ./
+COPY crates crates
 COPY src src
 COPY tests tests
 # With an explicit target, the flag reaches the binary but not the build scripts and macros, which cannot be static.

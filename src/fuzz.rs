@@ -1,73 +1,12 @@
 //! Entry points for the fuzz targets: each parser that we wrote, with what must hold of its result.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::jiff::Timestamp;
-
 use crate::{
-    certificate::{
-        self, Bundle, BundleFacts, Ca, Certificate, Trust, Usage,
-        hold::{Change, Holding, Hosts},
-    },
     naming,
     plan::AccessPolicy,
     source::{CertificateUri, Source, Suffixes},
 };
 
 const SUFFIX: &str = "vault.azure.net";
-
-/// A vault's value as text, as a file in base64 and in hex, and as a PKCS#7 block. Also as a CA bundle.
-pub fn certificate(bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes).into_owned();
-    let base64 = BASE64_STANDARD.encode(bytes);
-    let pkcs7 = format!("-----BEGIN PKCS7-----\n{base64}\n-----END PKCS7-----\n");
-    let bundles = [&text, &pkcs7]
-        .into_iter()
-        .filter_map(|bundle| Trust::with_bundle(bundle).ok());
-    let trusts: Vec<_> = bundles.chain([Trust::default()]).collect();
-    let now = Timestamp::constant(1_800_000_000, 0);
-    drop(certificate::chain_in_file(bytes, "password"));
-    for value in [text, base64, hex::encode(bytes), pkcs7] {
-        if let Some(bundle) = Ca::all_in(&value)
-            .ok()
-            .and_then(|cas| Bundle::of(&cas, now).ok())
-        {
-            assert_eq!(
-                BundleFacts::read(bundle.pem().as_bytes()),
-                Some(bundle.facts)
-            );
-        }
-        let Ok(read) = Certificate::read(&value) else {
-            continue;
-        };
-        let infos: Vec<_> = trusts
-            .iter()
-            .map(|trust| read.chain.check_for(Usage::Server, trust, now))
-            .collect();
-        for (trust, info) in trusts.iter().zip(&infos) {
-            // A restart must find in the Secret what was found in the vault.
-            let served = certificate::served_chain(
-                info.chain_pem().as_bytes(),
-                read.expose_key_pem().as_bytes(),
-            );
-            let served =
-                served
-                    .expect("what we write can be loaded")
-                    .check_for(Usage::Server, trust, now);
-            assert_eq!(
-                (&served.defects, &served.root, served.validity),
-                (&info.defects, &info.root, info.validity)
-            );
-            assert_eq!(info.summaries().count(), served.summaries().count());
-            Change {
-                present: &infos[0],
-                next: info,
-                hosts: Hosts::default(),
-                now,
-            }
-            .ruling(Holding::EveryRegression);
-        }
-    }
-}
 
 /// The text of an annotation or a flag.
 pub fn annotation(text: &str) {

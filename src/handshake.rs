@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use kvtls_x509::Chain;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpStream, lookup_host},
@@ -21,7 +22,7 @@ use tokio_rustls::{
     },
 };
 
-use crate::{certificate::Chain, source::Address, text};
+use crate::{source::Address, text};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES: usize = 64;

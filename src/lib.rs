@@ -18,7 +18,6 @@ mod text;
 mod turns;
 
 // Pure: these know no client, and take the time as an argument.
-mod certificate;
 mod decide;
 mod health;
 mod plan;

@@ -5,6 +5,8 @@ use std::{
     io::{self, Read},
 };
 
+pub(crate) use kvtls_x509::text::{is_unprintable, listed, printable, quoted, shorten};
+
 pub(crate) const MAX_FILE: usize = 64 << 20;
 
 pub(crate) fn read_bytes(file: impl Read) -> io::Result<Vec<u8>> {
@@ -31,40 +33,6 @@ pub(crate) fn read(file: impl Read) -> io::Result<String> {
     }
 }
 
-/// Escapes control characters, and the invisible ones that reorder or hide text.
-pub(crate) fn printable(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_unprintable(character) {
-            out.extend(character.escape_default())
-        } else {
-            out.push(character)
-        }
-    }
-    out
-}
-
-pub(crate) fn is_unprintable(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// At most `limit` bytes, ending in `...` when something was cut.
-pub(crate) fn shorten(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.to_owned();
-    }
-    format!(
-        "{}...",
-        &text[..text.floor_char_boundary(limit.saturating_sub(3))]
-    )
-}
-
-/// Someone's value, fit to stand inside one of our sentences.
-pub(crate) fn quoted(text: &str) -> String {
-    format!("\"{}\"", shorten(&printable(text), 200))
-}
-
 /// The start of another system's message. It stops before anything that could be an encoded key or token.
 pub(crate) fn excerpt(message: &str) -> String {
     const BLOB: usize = 40;
@@ -77,19 +45,6 @@ pub(crate) fn excerpt(message: &str) -> String {
         &printable(message[..blob.unwrap_or(message.len())].trim_end()),
         400,
     )
-}
-
-/// The first few items, and how many more there are.
-pub(crate) fn listed<T: AsRef<str>>(items: &[T], shown: usize) -> String {
-    let first: Vec<_> = items
-        .iter()
-        .take(shown)
-        .map(|item| printable(item.as_ref()))
-        .collect();
-    match items.len() - first.len() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
 }
 
 /// An error followed by its causes. Network errors keep the useful part at the bottom.

@@ -1,12 +1,10 @@
 //! The lines in which `check` and `explain` show a chain and its checks.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{CertInfo, Summary};
 
 use super::output;
-use crate::{
-    certificate::{CertInfo, Summary},
-    text::{quoted, shorten},
-};
+use crate::text::{quoted, shorten};
 
 pub(super) fn certificates(info: &CertInfo, now: Timestamp) -> Vec<String> {
     let mut lines = Vec::new();

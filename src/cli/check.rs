@@ -8,8 +8,15 @@ use std::{
     sync::Arc,
 };
 
-use clap::Args;
-use k8s_openapi::jiff::Timestamp;
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use jiff::Timestamp;
+use kvtls_x509::{
+    CertInfo, Certificate, CheckResult, Host, Summary, Trust, Unusable, Usage,
+    hold::{Change, Holding, Hosts, Ruling},
+};
 use serde::Serialize;
 use zeroize::Zeroizing;
 
@@ -17,17 +24,7 @@ use super::{
     Exit, Failure, chain,
     output::{self, TextFormat},
 };
-use crate::{
-    certificate::{
-        self, CertInfo, Certificate, CheckResult, Summary, Trust, Unusable, Usage,
-        hold::{Change, Holding, Hosts, Ruling},
-    },
-    controller::SettingsFile,
-    naming,
-    problem::Reason,
-    source::Host,
-    text,
-};
+use crate::{controller::SettingsFile, naming, problem::Reason, text};
 
 /// Check a certificate as the operator would, offline, before you upload it
 #[derive(Args)]
@@ -55,7 +52,8 @@ pub(super) struct Check {
         long,
         value_name = "SIDE",
         default_value = "server",
-        ignore_case = true
+        ignore_case = true,
+value_parser = usage()
     )]
     usage: Usage,
 
@@ -105,6 +103,16 @@ struct Warning {
     message: String,
 }
 
+fn usage() -> impl TypedValueParser<Value = Usage> {
+    PossibleValuesParser::new(["server", "client"]).map(|side| {
+        if side.eq_ignore_ascii_case("client") {
+            Usage::Client
+        } else {
+            Usage::Server
+        }
+    })
+}
+
 fn host(text: &str) -> Result<Host, &'static str> {
     let host = text.trim().to_ascii_lowercase();
     let is_valid = naming::is_valid(host.strip_prefix("*.").unwrap_or(&host));
@@ -122,7 +130,7 @@ impl Check {
         let now = Timestamp::now();
         let present = match &self.against {
             Some(path) => {
-                let chain = certificate::chain_in_file(&read(path)?, &password);
+                let chain = kvtls_x509::chain_in_file(&read(path)?, &password);
                 Some(
                     chain
                         .map_err(|cause| unopened(path, cause))?

@@ -3,11 +3,11 @@
 use std::{path::Path, sync::Arc};
 
 use kube::api::ListParams;
+use kvtls_x509::Trust;
 use serde_json::Value;
 
 use super::{Failure, inferred};
 use crate::{
-    certificate::Trust,
     cluster::Cluster,
     controller::FromFile,
     plan::{AccessPolicy, Plan, PlanInputs, Planner},

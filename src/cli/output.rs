@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::ValueEnum;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::Failure;
 use crate::{health::Verdict, text};

@@ -1,8 +1,9 @@
 //! An object's subscriptions to the sources of its `ca.crt`.
 
+use kvtls_x509::CaVersion;
+
 use super::{Context, subscriptions};
 use crate::{
-    certificate::CaVersion,
     decide::{CaSource, ObservedBundle},
     plan::Plan,
     problem::{Problem, VaultProblem},

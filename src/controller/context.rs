@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use kvtls_x509::{Chain, hold::Borrower};
+
 use super::{
     RunError, SettingsFile, Setup,
     admission::{Admission, Priority},
@@ -15,7 +17,6 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    certificate::{Chain, hold::Borrower},
     cluster::Cluster,
     key::Key,
     plan::{self, AccessPolicy, Plan, PlanInputs, Planner, Slot},

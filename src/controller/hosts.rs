@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{CertInfo, Usage};
 
 use super::Context;
 use crate::{
-    certificate::{CertInfo, Usage},
     cluster::ApiError,
     key::Key,
     plan::{Neighbour, Plan, Proxy},

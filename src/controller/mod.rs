@@ -39,8 +39,9 @@ use leader::Election;
 use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
 
+use kvtls_x509::Trust;
+
 use crate::{
-    certificate::Trust,
     cluster::{ApiError, Cluster},
     plan::{AccessPolicy, Planner},
     telemetry,

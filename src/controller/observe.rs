@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{CertInfo, Chain};
 use serde::de::DeserializeOwned;
 
 use super::{Context, hosts, state::Remembered, store::Store, subscriptions::KeptVersion};
 use crate::{
-    certificate::{CertInfo, Chain},
     cluster::ApiError,
     decide::{
         self, Candidate, IssuerSlot, Leaving, Mark, Now, Observed, ObservedBundle, ObservedSecret,

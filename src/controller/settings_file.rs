@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
+use kvtls_x509::Trust;
 use parking_lot::Mutex;
 
-use crate::{certificate::Trust, plan::AccessPolicy, text};
+use crate::{plan::AccessPolicy, text};
 
 /// A ConfigMap volume changes by swapping a symlink above the file, which a file watch would miss.
 const POLL: Duration = Duration::from_secs(2);

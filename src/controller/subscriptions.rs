@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kvtls_x509::Version;
+
 use super::Context;
 use crate::{
     annotations,
-    certificate::Version,
     decide::{self, VaultFollowUp, requeue::Wake},
     fingerprint::fingerprint,
     plan::{Plan, Slot},

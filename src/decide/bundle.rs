@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{Bundle, BundleFacts, CaVersion};
 
 use super::{
     Event, Observed, ObservedBundle, SecretStatus, SlotReport,
@@ -10,7 +11,6 @@ use super::{
     write::{Applied, Method, Output, Step, Write, WriteOutcome},
 };
 use crate::{
-    certificate::{Bundle, BundleFacts, CaVersion},
     fingerprint::fingerprint,
     health::{Health, Rotation, Verdict},
     plan::Plan,

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use kvtls_x509::{
+    CertInfo,
+    hold::{Change, Holding, Hosts, Ruling},
+};
+
 use super::{
     ErasedTls, Leaving, Observed, SecretStatus, SlotReport, VaultSlot, claim, leftovers,
     requeue::Wake,
 };
 use crate::{
     annotations,
-    certificate::{
-        CertInfo,
-        hold::{Change, Holding, Hosts, Ruling},
-    },
     health::Health,
     naming,
     plan::{Plan, Scope, Slot},

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use kvtls_x509::{CertInfo, Host};
+
 use crate::{
-    certificate::CertInfo,
     plan::{MAX_HOSTS, Plan, Slot},
     problem::Instead,
     resources::{History, Object, ObjectId, Place},
-    source::Host,
 };
 
 const HTTPS: u16 = 443;

@@ -1,10 +1,10 @@
 //! The verdict. For a Key Vault source it follows what the Secret holds, so an outage alone changes nothing.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::CertInfo;
 
 use super::{Observed, Owned, SecretStatus, SlotReport};
 use crate::{
-    certificate::CertInfo,
     health::{Health, Rotation, Verdict},
     plan::{Plan, Scope, Slot},
     problem::Problem,

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use kvtls_x509::Host;
+
 use super::{Observed, SlotReport};
 use crate::{
     plan::{Plan, Slot},
     problem::Problem,
     resources::{Leftover, Object},
-    source::Host,
 };
 
 /// Whether the Secret is the object's own, by its plan, its name or its annotations.

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{CaVersion, CertInfo, hold::Borrower};
 
 use super::{Candidate, ObjectState};
 use crate::{
-    certificate::{CaVersion, CertInfo, hold::Borrower},
     plan::Neighbour,
     problem::{Problem, VaultFailure},
     resources::{ApiType, BundleTarget, CertManagerCertificate, ObjectId, Ownership, Secret, Tls},

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use kvtls_x509::CertInfo;
+
 use super::{
     Candidate, Event, Observed, SecretStatus,
     bundle::BundleReport,
@@ -11,7 +13,6 @@ use super::{
     write_backoff::WriteBackoff,
 };
 use crate::{
-    certificate::CertInfo,
     health::{Health, Rotation},
     plan::Slot,
     problem::Problem,

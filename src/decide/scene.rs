@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{Ca, CaVersion, Certificate, Trust, Usage, Version};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use testbed::{
@@ -17,7 +18,6 @@ use testbed::{
 
 use super::{write::*, *};
 use crate::{
-    certificate::{Ca, CaVersion, Certificate, Trust, Version},
     health::Verdict,
     plan::{PlanInputs, Planner},
     problem::{VaultFailure, VaultProblem},
@@ -200,7 +200,7 @@ impl Scene {
         is_in_namespace: bool,
     ) {
         let chain = Certificate::read(&leaf.pem()).unwrap().chain;
-        let info = chain.check(&Trust::default(), self.now.wall);
+        let info = chain.check_for(Usage::Server, &Trust::default(), self.now.wall);
         self.served.push(ServedVersion {
             id,
             info,
@@ -400,10 +400,11 @@ impl Scene {
             ..Observed::new(settings, self.state.clone(), self.now)
         };
         let candidate = |uri: &CertificateUri, version: &Arc<Version>| {
-            let info = version
-                .certificate
-                .chain
-                .check(&Trust::default(), self.now.wall);
+            let info = version.certificate.chain.check_for(
+                Usage::Server,
+                &Trust::default(),
+                self.now.wall,
+            );
             Candidate {
                 uri: uri.clone(),
                 version: version.clone(),
@@ -488,7 +489,7 @@ impl Scene {
         let info = stored
             .chain
             .as_ref()
-            .map(|chain| chain.check(&Trust::default(), self.now.wall));
+            .map(|chain| chain.check_for(Usage::Server, &Trust::default(), self.now.wall));
         Some(ObservedSecret { stored, info })
     }
 

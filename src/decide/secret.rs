@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kvtls_x509::hold::{Holding, Hosts};
+
 use super::{
     Candidate, Now, ObjectState, Observed, VaultSlot, bundle,
     claim::{conflict, is_adopted, is_claimed},
@@ -10,7 +12,6 @@ use super::{
     write::{Method, Output, Step, Write},
 };
 use crate::{
-    certificate::hold::{Holding, Hosts},
     fingerprint::fingerprint,
     plan::{Plan, Scope, Slot},
     resources::{ApiType, Custom, Extras, Object, Secret, Versions, WantedBundle, secret},

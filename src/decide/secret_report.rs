@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use kvtls_x509::hold::Ruling;
+
 use super::{
     Candidate, Event, Observed, ObservedSecret, SecretStatus, SlotReport, VaultFollowUp, VaultSlot,
     claim::{is_adopted, is_claimed},
@@ -13,7 +15,6 @@ use super::{
     write::{Applied, Step, WriteOutcome},
 };
 use crate::{
-    certificate::hold::Ruling,
     plan::Slot,
     problem::{Problem, Reason, VersionProblem},
     resources::{Object, Versions},

@@ -1,6 +1,6 @@
 //! The status of one of our own resources, in the form that kstatus reads for Flux and Helm.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::SlotReport;
 use crate::{

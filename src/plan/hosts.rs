@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use kvtls_x509::Host;
+
 use super::{Plan, Slot};
 use crate::{
     fingerprint::fingerprint,
@@ -15,7 +17,7 @@ use crate::{
     naming,
     problem::{Disagreement, HostProblem, Problem},
     resources::{Kind, Object, ObjectId, Versions},
-    source::{CertificateUri, Host, Source},
+    source::{CertificateUri, Source},
 };
 
 const MAX_WARNINGS: usize = 5;

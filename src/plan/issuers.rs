@@ -1,9 +1,11 @@
 //! Resolves the issuer for a host. Its name and its type resolve apart, each by the longest suffix.
 
+use kvtls_x509::Host;
+
 use super::FlagError;
 use crate::{
     settings::Settings,
-    source::{Host, Issuer, IssuerName, IssuerType, Suffixes},
+    source::{Issuer, IssuerName, IssuerType, Suffixes},
 };
 
 #[derive(Debug)]

@@ -25,12 +25,14 @@ use issuers::IssuerResolver;
 pub(crate) use policy::AccessPolicy;
 pub(crate) use rivals::holder_of;
 
+use kvtls_x509::Host;
+
 use crate::{
     annotations, naming,
     problem::{Problem, Reason},
     resources::{IngressClass, Kind, Leftover, Listener, Object, Place, Tls},
     settings::Settings,
-    source::{CertificateUri, Host, PairError, Source},
+    source::{CertificateUri, PairError, Source},
 };
 
 const MAX_SOURCES: usize = 100;

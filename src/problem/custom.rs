@@ -1,10 +1,10 @@
 //! What can be wrong with a KeyVaultCertificate or KeyVaultCABundle alone.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::Unfit;
 
 use super::Reason;
 use crate::{
-    certificate::Unfit,
     source::UriError,
     text::{listed, quoted},
 };

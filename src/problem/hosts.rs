@@ -2,11 +2,10 @@
 
 use std::net::SocketAddr;
 
+use kvtls_x509::Host;
+
 use super::Reason;
-use crate::{
-    source::Host,
-    text::{listed, quoted},
-};
+use crate::text::{listed, quoted};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum HostProblem {

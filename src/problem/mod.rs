@@ -15,11 +15,12 @@ pub(crate) use hosts::{Disagreement, HostProblem, Instead};
 pub(crate) use vault::{VaultFailure, VaultProblem};
 pub(crate) use version::{BadRequest, VersionProblem};
 
+use kvtls_x509::{Finding, Host, Unusable, hold::Objection};
+
 use crate::{
     annotations as key,
-    certificate::{Finding, Unusable, hold::Objection},
     resources::Kind,
-    source::{Host, IssuerError, PairError, UriError},
+    source::{IssuerError, PairError, UriError},
     text::{listed, quoted},
 };
 

@@ -1,6 +1,6 @@
 //! What can be wrong with the version that a person, or a disabled version, has sent a Secret to.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{Problem, Reason};
 use crate::{annotations as key, text::quoted};

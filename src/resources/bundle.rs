@@ -1,15 +1,12 @@
 //! `ca.crt` in a ConfigMap or Secret, and the annotation that says where it came from.
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use kvtls_x509::{Bundle, BundleFacts};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ApiType, Metadata, Object, Ownership, Secret, or_default, ownership};
-use crate::{
-    annotations as key,
-    certificate::{Bundle, BundleFacts},
-    source::CertificateUri,
-};
+use crate::{annotations as key, source::CertificateUri};
 
 pub(super) const DATA_KEY: &str = "ca.crt";
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use kvtls_x509::Host;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{Metadata, Object, Ownership, ownership};
 use crate::{
     health::{CertificateStatus, Issuance},
-    source::{Host, Issuer},
+    source::Issuer,
 };
 
 #[derive(Debug, Deserialize)]

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::{CustomResource, CustomResourceExt};
+use kvtls_x509::{Host, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::or_default;
-use crate::{certificate::Usage, health::Verdict, source::Host};
+use crate::health::Verdict;
 
 // The schema refuses what is wrong in any cluster. The planner checks again, and knows this cluster's cloud.
 const URI: &str = r"^https://[^/?#@\s]+/(certificates|secrets)/[-0-9A-Za-z]{1,127}(/[0-9A-Za-z]{32})?/?(\?api-version=[-.0-9A-Za-z]+)?$";

@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
+use kvtls_x509::Host;
 use serde::{Deserialize, Deserializer};
 
 use super::{
     ApiType, Kind, Metadata, Place,
     crd::{BundleSpec, CertificateSpec, Status, TargetKind},
 };
-use crate::source::Host;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Custom {

@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kvtls_x509::Host;
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{ClassRef, Leftover, Mention, Patch, Place, or_default};
-use crate::{annotations::Annotations, key::Key, naming, source::Host};
+use crate::{annotations::Annotations, key::Key, naming};
 
 #[derive(Clone, Debug)]
 pub(super) struct Spec {

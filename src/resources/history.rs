@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{shared::Interned, source::CertificateUri};

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use kvtls_x509::Host;
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{ClassRef, Leftover, Metadata, Patch, Place, or_default};
-use crate::{annotations, source::Host};
+use crate::annotations;
 
 #[derive(Clone, Debug)]
 pub(super) struct Spec {

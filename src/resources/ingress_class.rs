@@ -1,6 +1,6 @@
 //! An IngressClass, which says whose an Ingress is.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Metadata;

@@ -8,8 +8,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::core::{NamespaceResourceScope, ObjectMeta, Resource};
+use kvtls_x509::{Host, Usage};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
@@ -19,10 +20,8 @@ use super::{
 };
 use crate::{
     annotations::{self, Annotations},
-    certificate::Usage,
     key::Key,
     naming,
-    source::Host,
 };
 
 #[derive(Clone, Debug, Deserialize)]

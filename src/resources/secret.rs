@@ -3,17 +3,14 @@
 use std::sync::{Arc, LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{CertInfo, Chain, Digest, Version};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::{Metadata, Object, Ownership, StoredExtras, Versions, or_default, ownership};
-use crate::{
-    annotations as key,
-    certificate::{self, CertInfo, Chain, Digest, Version},
-    shared::Shared,
-};
+use crate::{annotations as key, shared::Shared};
 
 const TLS_TYPE: &str = "kubernetes.io/tls";
 
@@ -72,7 +69,7 @@ impl From<Json> for Secret {
             Zeroizing::new(BASE64.decode(Zeroizing::new(data.key)).unwrap_or_default());
         let digest = Digest::of_secret(&chain, &private_key);
         let load = || {
-            certificate::served_chain(&chain, &private_key)
+            kvtls_x509::served_chain(&chain, &private_key)
                 .map(Arc::new)
                 .ok_or(())
         };

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kvtls_x509::Host;
 use serde::{Deserialize, Serialize};
 
 use super::{
     gateway::Reference,
     ingress::{Entry, NamedHosts},
 };
-use crate::source::Host;
 
 /// As JSON this is the value of `kvtls.dev/previous-tls`, which clusters store.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

@@ -11,8 +11,9 @@ use kube::core::{Selector, SelectorExt};
 pub(crate) use selector::parse as selector;
 pub(crate) use values::{Cloud, LogFormat, LogLevel, Probe, UseIngressTls, duration, object_name};
 
+use kvtls_x509::hold::Holding;
+
 use crate::{
-    certificate::hold::Holding,
     resources::{Kind, Metadata},
     source::{IssuerName, IssuerType},
 };

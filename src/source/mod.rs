@@ -1,7 +1,6 @@
-//! Where a certificate comes from, and the host names that it is for. Pure.
+//! Where a certificate comes from, and where it is served. Pure.
 
 mod address;
-mod host;
 mod issuer;
 mod suffixes;
 pub(crate) mod uri;
@@ -9,7 +8,6 @@ pub(crate) mod uri;
 use std::fmt;
 
 pub(crate) use address::Address;
-pub(crate) use host::Host;
 pub(crate) use issuer::{Issuer, IssuerError, IssuerName, IssuerType};
 pub(crate) use suffixes::{PairError, Suffixes};
 pub(crate) use uri::{CertificateUri, UriError};

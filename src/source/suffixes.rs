@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use super::Host;
+use kvtls_x509::Host;
+
 use crate::{naming, text::quoted};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashSet};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode,

@@ -1,7 +1,8 @@
 //! The two things that a vault's value is read as.
 
+use kvtls_x509::{Ca, CaVersion, Certificate, Unusable, Version};
+
 use super::{Entries, Vaults};
-use crate::certificate::{Ca, CaVersion, Certificate, Unusable, Version};
 
 pub(crate) trait Content: Sized + Send + Sync + 'static {
     fn open(id: String, value: &str) -> Result<Self, Unusable>;

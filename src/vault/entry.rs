@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{Unusable, Version};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::{
@@ -18,7 +19,6 @@ use tokio::{
 use super::{Content, Identity, Reader, pace::Turn, reader::Fetched};
 use crate::{
     backoff::Backoff,
-    certificate::{Unusable, Version},
     problem::{Problem, VaultProblem},
     resources::ObjectId,
     share::Permit,

@@ -14,20 +14,19 @@ mod transport;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use content::Content;
 pub(crate) use entry::Subscription;
 use entry::{Entry, Wake};
 pub(crate) use identity::Identity;
+use kvtls_x509::{CaVersion, Version};
 use limits::Limits;
 use pace::Pace;
 use reader::Reader;
 pub(crate) use sign_in::SetupError;
-use sign_in::{Credential, SignIn};
 
 use crate::{
-    certificate::{CaVersion, Version},
     cluster::Cluster,
     problem::{VaultFailure, VaultProblem},
     resources::ObjectId,
@@ -36,6 +35,7 @@ use crate::{
     source::CertificateUri,
     telemetry::Metrics,
 };
+use sign_in::{Credential, SignIn};
 
 type Entries<T> = Shared<(Identity, CertificateUri), Entry<T>>;
 

@@ -15,8 +15,7 @@ const LEAVES: [&str; 9] = [
     "text",
     "turns",
 ];
-const PURE: [&str; 8] = [
-    "certificate",
+const PURE: [&str; 7] = [
     "decide",
     "health",
     "plan",

@@ -1,8 +1,9 @@
 //! What `explain` adds for our own resources: their spec, and their `ca.crt`.
 
+use kvtls_x509::Usage;
+
 use super::{Failure, Findings, Reader};
 use crate::{
-    certificate::Usage,
     cli::output,
     naming,
     resources::{ApiType, BundleTarget, Custom, Object, Secret},

@@ -10,6 +10,7 @@ use std::{process::ExitCode, sync::Arc, time::Instant};
 use clap::Args;
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 use kube::api::ListParams;
+use kvtls_x509::CertInfo;
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -20,7 +21,6 @@ use super::{
     target::{self, Target},
 };
 use crate::{
-    certificate::CertInfo,
     cluster::Cluster,
     decide::{
         self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, SecretStatus,

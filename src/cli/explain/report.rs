@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use kvtls_x509::CertInfo;
+
 use super::{Findings, Notice, SecretFinding};
 use crate::{
     annotations::{self, Annotations},
-    certificate::CertInfo,
     cli::{chain, output},
     plan::{Plan, Slot},
     problem::Problem,

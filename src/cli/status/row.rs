@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::api::ListParams;
+use kvtls_x509::Host;
 use serde::Serialize;
 
 use super::table::short;
@@ -18,7 +19,7 @@ use crate::{
     resources::{
         ApiType, CertManagerCertificate, Guarded, Kind, Object, Untyped, Versions, ownership,
     },
-    source::{Host, Source},
+    source::Source,
 };
 
 /// Scripts read this as JSON: add fields, but never rename one.

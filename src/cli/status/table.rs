@@ -1,6 +1,6 @@
 //! The rows as a table.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::row::Row;
 use crate::{

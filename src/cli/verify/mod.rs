@@ -7,9 +7,9 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use clap::Args;
 use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::api::ListParams;
-use row::{Outcome, Row};
+use kvtls_x509::{CertInfo, Chain, Host, Usage};
 
 use super::{
     Connection, Exit, Failure,
@@ -19,7 +19,6 @@ use super::{
     target,
 };
 use crate::{
-    certificate::{CertInfo, Chain, Usage},
     cluster::Cluster,
     decide::handshakes::{self, Question, Stranger},
     handshake::{self, Unreached},
@@ -27,9 +26,10 @@ use crate::{
     key::Key,
     plan::{Plan, Proxy, Scope},
     resources::{ApiType, Kind, Object, ObjectId, Secret, Untyped},
-    source::{Address, Host},
+    source::Address,
     text::quoted,
 };
+use row::{Outcome, Row};
 
 /// Objects at once, and hosts of each.
 const CONCURRENCY: usize = 8;

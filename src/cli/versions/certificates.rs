@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::Args;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{

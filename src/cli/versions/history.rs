@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, process::ExitCode};
 
 use clap::Args;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use clap::Args;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::api::ListParams;
 
 use crate::{

@@ -13,9 +13,9 @@ use std::{
 };
 
 use futures::future::join_all;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{CertInfo, Chain, Usage};
 use parking_lot::Mutex;
-use schedule::{Finding, Outcome, Schedule, Subject, Turn};
 use tokio::{
     sync::Notify,
     time::{sleep, timeout_at},
@@ -23,7 +23,6 @@ use tokio::{
 
 use super::{Context, admission::Priority, hosts};
 use crate::{
-    certificate::{CertInfo, Chain, Usage},
     decide::handshakes::{self, Stranger},
     handshake::{self, Unreached},
     plan::{Plan, Proxy},
@@ -31,6 +30,7 @@ use crate::{
     resources::{Kind, Object, ObjectId},
     settings::Probe,
 };
+use schedule::{Finding, Outcome, Schedule, Subject, Turn};
 
 /// 20 handshakes a second.
 const SPACING: Duration = Duration::from_millis(50);

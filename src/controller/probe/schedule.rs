@@ -7,9 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kvtls_x509::Chain;
+
 use super::SPACING;
 use crate::{
-    certificate::Chain,
     decide::streak::Streak,
     key::Key,
     plan::Proxy,

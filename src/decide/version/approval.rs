@@ -1,10 +1,9 @@
 //! `kvtls.dev/approve`: publish this version despite a hold.
 
+use kvtls_x509::{CertInfo, hold::Ruling};
+
 use super::{Basis, Choice, Chosen, Pick, newest};
-use crate::{
-    annotations::APPROVE,
-    certificate::{CertInfo, hold::Ruling},
-};
+use crate::annotations::APPROVE;
 
 pub(super) fn follow(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
     let approval = choice.versions.approval.as_deref()?;

@@ -1,10 +1,9 @@
 //! Disabling the newest version in the vault is a rollback. It needs no right to list versions: the Secret has its history.
 
+use kvtls_x509::hold::{Holding, Objection, Ruling};
+
 use super::{Basis, Candidate, Choice, Chosen, Pick};
-use crate::{
-    certificate::hold::{Holding, Objection, Ruling},
-    problem::{Problem, VaultFailure, VersionProblem},
-};
+use crate::problem::{Problem, VaultFailure, VersionProblem};
 
 pub(super) fn go_back(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
     let is_disabled = |problem: &Problem| problem.vault_failure() == Some(&VaultFailure::Disabled);

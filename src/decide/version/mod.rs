@@ -10,14 +10,14 @@ mod start;
 
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::{
+    CertInfo, Digest, Version,
+    hold::{Change, Holding, Hosts, Ruling},
+};
 
 use super::VaultSlot;
 use crate::{
-    certificate::{
-        CertInfo, Digest, Version,
-        hold::{Change, Holding, Hosts, Ruling},
-    },
     problem::{BadRequest, Problem, VersionProblem},
     resources::{Secret, Versions},
     source::CertificateUri,

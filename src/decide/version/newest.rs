@@ -1,7 +1,8 @@
 //! The usual case: the vault's newest version, unless it would break something that works now.
 
+use kvtls_x509::hold::Ruling;
+
 use super::{Basis, Candidate, Choice, Chosen, Pick};
-use crate::certificate::hold::Ruling;
 
 pub(super) fn unless_held(choice: &Choice, chosen: &mut Chosen) -> Pick {
     let Some(newest) = &choice.found.latest else {

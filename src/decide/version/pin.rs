@@ -1,11 +1,9 @@
 //! `kvtls.dev/pin`: serve this version, whatever the vault's newest is.
 
+use kvtls_x509::{CertInfo, hold::Ruling};
+
 use super::{Basis, Choice, Chosen, Pick};
-use crate::{
-    annotations::PIN,
-    certificate::{CertInfo, hold::Ruling},
-    problem::BadRequest,
-};
+use crate::{annotations::PIN, problem::BadRequest};
 
 /// A pin that this passes over is removed by the write that brings another version. So a mistake in the URI that is
 /// taken back leaves the pin standing.

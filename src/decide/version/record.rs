@@ -1,10 +1,10 @@
 //! What a Secret's annotations are to say once it holds the chosen version.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
+use kvtls_x509::CertInfo;
 
 use super::{Basis, Candidate, Choice, Chosen};
 use crate::{
-    certificate::CertInfo,
     resources::{
         History, Versions,
         history::{Description, Entry},

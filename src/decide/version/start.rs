@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 
+use kvtls_x509::hold::{Holding, Ruling};
+
 use super::{Basis, Candidate, Choice, Chosen, Pick};
-use crate::{
-    certificate::hold::{Holding, Ruling},
-    decide::{Mark, ServedVersion},
-};
+use crate::decide::{Mark, ServedVersion};
 
 pub(super) fn from_what_is_served(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
     let found = choice.found;

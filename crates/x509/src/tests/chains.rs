@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use testbed::{
     forge::{Cert, Draft, Key},
     pki::DAY,
 };
 
 use super::{after, info, info_with, trusting};
-use crate::certificate::{
+use crate::{
     Certificate, Doubt, Root, Trust, Usage, checks,
     path::{Ending, Path},
     trust::BundleError,

@@ -14,7 +14,7 @@ use testbed::{
 };
 
 use super::{after, info_with};
-use crate::certificate::{
+use crate::{
     CertInfo, checks,
     hold::{Change, Holding, Hosts, Ruling},
 };

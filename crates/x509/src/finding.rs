@@ -1,16 +1,16 @@
 //! Everything about a served certificate that is worth a Warning.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{CertInfo, Defect, Doubt};
 use crate::{
-    source::Host,
+    Host,
     text::{listed, quoted},
 };
 
 /// The text continues "the certificate …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Finding {
+pub enum Finding {
     #[error("{0}")]
     Defect(Defect),
     #[error(
@@ -39,7 +39,7 @@ fn names_or_none(names: &[String]) -> String {
 }
 
 impl Finding {
-    pub(crate) fn fix(&self) -> &'static str {
+    pub fn fix(&self) -> &'static str {
         match self {
             Self::Defect(defect) => defect.fix(),
             Self::Uncovered { .. } => {
@@ -58,7 +58,7 @@ impl Finding {
 
 impl CertInfo {
     /// What is wrong with serving these hosts from it, worst first.
-    pub(crate) fn findings(&self, hosts: &[Host], now: Timestamp) -> Vec<Finding> {
+    pub fn findings(&self, hosts: &[Host], now: Timestamp) -> Vec<Finding> {
         let mut findings: Vec<_> = self.defects.iter().cloned().map(Finding::Defect).collect();
         let hosts = self.uncovered(hosts);
         if !hosts.is_empty() {

@@ -8,17 +8,17 @@ mod random;
 
 use std::sync::Arc;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 use testbed::{forge::Cert, pki::Leaf};
 
 use super::{CertInfo, Certificate, Trust};
 
 /// What kvtls makes of a value, with Mozilla's roots alone.
-pub(crate) fn info(leaf: &Leaf) -> Arc<CertInfo> {
+pub fn info(leaf: &Leaf) -> Arc<CertInfo> {
     info_with(leaf, &[])
 }
 
-pub(crate) fn info_with(leaf: &Leaf, bundle: &[&Cert]) -> Arc<CertInfo> {
+pub fn info_with(leaf: &Leaf, bundle: &[&Cert]) -> Arc<CertInfo> {
     Certificate::read(&leaf.pem())
         .unwrap()
         .chain
@@ -33,6 +33,6 @@ fn trusting(bundle: &[&Cert]) -> Trust {
 }
 
 /// That many seconds from the moment that test certificates are dated from.
-pub(crate) fn after(seconds: i64) -> Timestamp {
+pub fn after(seconds: i64) -> Timestamp {
     Timestamp::try_from(testbed::pki::start()).unwrap() + SignedDuration::from_secs(seconds)
 }

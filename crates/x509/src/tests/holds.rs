@@ -1,6 +1,6 @@
 //! Which renewals are held back, and until when.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use testbed::{
     forge::{Cert, Draft},
     pki::{DAY, Leaf},
@@ -9,11 +9,8 @@ use testbed::{
 
 use super::{after, info, info_with};
 use crate::{
-    certificate::{
-        CertInfo, Certificate, Trust,
-        hold::{Borrower, Change, Holding, Hosts, Ruling},
-    },
-    source::Host,
+    CertInfo, Certificate, Host, Trust,
+    hold::{Borrower, Change, Holding, Hosts, Ruling},
 };
 
 fn hosts(names: &[&str]) -> Vec<Host> {

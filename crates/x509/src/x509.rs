@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use x509_parser::{
     certificate::X509Certificate,
     extensions::{GeneralName, ParsedExtension},
@@ -18,7 +18,7 @@ pub(super) type Der = Arc<[u8]>;
 
 /// From `not_before`, and until but not at `not_after`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Validity {
+pub struct Validity {
     pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
@@ -32,7 +32,7 @@ pub(super) struct X509<'a> {
 }
 
 impl Validity {
-    pub(crate) fn contains(&self, time: Timestamp) -> bool {
+    pub fn contains(&self, time: Timestamp) -> bool {
         (self.not_before..self.not_after).contains(&time)
     }
 }

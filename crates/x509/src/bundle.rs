@@ -1,7 +1,7 @@
 //! CA bundles. A bundle is written from certificates that parsed as CAs, never from a value's text, so nothing else
 //! that the value holds can reach it.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use x509_parser::x509::X509Version;
 
 use super::{
@@ -16,27 +16,27 @@ const MAX_BYTES: usize = 512 << 10;
 
 /// The order of the fields is the order of a bundle.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ca {
+pub struct Ca {
     pub subject: String,
     pub expiry: Timestamp,
     der: Der,
 }
 
 /// The CAs in one version of a vault's value.
-pub(crate) struct CaVersion {
+pub struct CaVersion {
     pub id: String,
     pub cas: Vec<Ca>,
 }
 
 /// Each CA once, in an order that does not depend on its sources'.
 #[derive(Debug)]
-pub(crate) struct Bundle {
+pub struct Bundle {
     cas: Vec<Ca>,
     pub facts: BundleFacts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct BundleFacts {
+pub struct BundleFacts {
     pub digest: Digest,
     pub count: usize,
     pub first_expiry: Timestamp,
@@ -45,7 +45,7 @@ pub(crate) struct BundleFacts {
 
 /// The text continues "the bundle …".
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Unfit {
+pub enum Unfit {
     #[error("would be empty, since every CA of its sources has expired")]
     Empty,
     #[error("would be past the limit of {MAX_CAS} certificates or 512 KiB")]
@@ -54,7 +54,7 @@ pub(crate) enum Unfit {
 
 impl Ca {
     /// A PFX can take a second of CPU: call this off the async threads.
-    pub(crate) fn all_in(value: &str) -> Result<Vec<Self>, Unusable> {
+    pub fn all_in(value: &str) -> Result<Vec<Self>, Unusable> {
         let contents = Contents::from_value(value, "")?;
         if contents.certificates.is_empty() && contents.keys.is_empty() {
             return Err(Unusable::NotACertificate);
@@ -94,10 +94,7 @@ fn is_a_ca(certificate: &X509) -> bool {
 
 impl Bundle {
     /// A CA that is not valid yet goes in, since a rollover adds it early.
-    pub(crate) fn of<'a>(
-        cas: impl IntoIterator<Item = &'a Ca>,
-        now: Timestamp,
-    ) -> Result<Self, Unfit> {
+    pub fn of<'a>(cas: impl IntoIterator<Item = &'a Ca>, now: Timestamp) -> Result<Self, Unfit> {
         let mut cas: Vec<_> = cas.into_iter().filter(|ca| now < ca.expiry).collect();
         cas.sort();
         cas.dedup();
@@ -113,7 +110,7 @@ impl Bundle {
         Ok(Self { cas, facts })
     }
 
-    pub(crate) fn pem(&self) -> String {
+    pub fn pem(&self) -> String {
         pem_of(&self.cas)
     }
 }
@@ -126,7 +123,7 @@ fn pem_of(cas: &[Ca]) -> String {
 
 impl BundleFacts {
     /// Of a `ca.crt` as it is stored. It is `None` if that holds no CA.
-    pub(crate) fn read(pem: &[u8]) -> Option<Self> {
+    pub fn read(pem: &[u8]) -> Option<Self> {
         let certificates = Contents::from_plain_pem(pem).ok()?.certificates;
         Self::of(&Ca::among(&certificates).ok()?, pem)
     }
@@ -143,7 +140,7 @@ impl BundleFacts {
 }
 
 impl Unfit {
-    pub(crate) fn fix(self) -> &'static str {
+    pub fn fix(self) -> &'static str {
         match self {
             Self::Empty => "add a CA that is in date",
             Self::TooLarge => "split it into several bundles, or keep only the CAs that are needed",

@@ -3,13 +3,12 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use super::{
-    Unusable,
+    Digest, Unusable,
     contents::Contents,
     name::Name,
     signature::{Signed, Verifier},
     x509::{self, Der, X509},
 };
-use crate::fingerprint::fingerprint;
 
 type BySubject = HashMap<Name, Vec<Authority>>;
 
@@ -22,10 +21,10 @@ static MOZILLA: LazyLock<BySubject> = LazyLock::new(|| {
 
 /// The default has Mozilla's roots alone.
 #[derive(Default)]
-pub(crate) struct Trust {
+pub struct Trust {
     bundle: BySubject,
     /// Tells whether a result that was kept is from this bundle.
-    pub(super) fingerprint: u64,
+    pub(super) digest: Option<Digest>,
 }
 
 pub(super) struct Authority {
@@ -35,7 +34,7 @@ pub(super) struct Authority {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum BundleError {
+pub enum BundleError {
     #[error("it holds no PEM certificate: give it the roots that your clients trust")]
     Empty,
     #[error("a PEM block is cut off or damaged: copy it again")]
@@ -47,7 +46,7 @@ pub(crate) enum BundleError {
 }
 
 impl Trust {
-    pub(crate) fn with_bundle(pem: &str) -> Result<Self, BundleError> {
+    pub fn with_bundle(pem: &str) -> Result<Self, BundleError> {
         let contents = match Contents::from_pasted_pem(pem) {
             Ok(contents) if !contents.keys.is_empty() => return Err(BundleError::Key),
             Ok(contents) if contents.certificates.is_empty() => return Err(BundleError::Empty),
@@ -63,7 +62,7 @@ impl Trust {
         certificates.dedup();
         let is_self_signed = |ca: &X509| Verifier::with_limit(1).signed(ca, ca) != Signed::No;
         Ok(Self {
-            fingerprint: fingerprint(&certificates),
+            digest: Some(Digest::of(&certificates.concat())),
             bundle: by_subject(certificates, is_self_signed),
         })
     }

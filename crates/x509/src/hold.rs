@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{CertInfo, Defect, Flaw, Root};
 use crate::{
-    source::Host,
+    Host,
     text::{listed, quoted},
 };
 
 /// What a new version would break. The text continues "the new version …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Objection {
+pub enum Objection {
     #[error("{0}")]
     Defect(Defect),
     #[error("covers none of the hosts")]
@@ -46,7 +46,7 @@ fn with_another_key(next: &Root, present: &str) -> &'static str {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Ruling {
+pub enum Ruling {
     Publish,
     /// It is published all the same, which is worth one Warning.
     PublishDespite(Objection),
@@ -55,7 +55,7 @@ pub(crate) enum Ruling {
 
 /// `--hold-regressions`
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Holding {
+pub enum Holding {
     EveryRegression,
     /// Only a leaf that is out of date, covers no host, or strands one.
     BasicsOnly,
@@ -63,7 +63,7 @@ pub(crate) enum Holding {
 
 /// The hosts that a Secret serves.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Hosts<'a> {
+pub struct Hosts<'a> {
     pub wanted: &'a [Host],
     /// Those that it serves only until they can leave.
     pub lingering: &'a [Host],
@@ -72,12 +72,12 @@ pub(crate) struct Hosts<'a> {
 
 /// Another object that serves some of its hosts from our Secret.
 #[derive(Debug)]
-pub(crate) struct Borrower {
+pub struct Borrower {
     pub name: String,
     pub hosts: Vec<Host>,
 }
 
-pub(crate) struct Change<'a> {
+pub struct Change<'a> {
     pub present: &'a CertInfo,
     pub next: &'a CertInfo,
     pub hosts: Hosts<'a>,
@@ -142,7 +142,7 @@ const RULES: [Rule; 9] = [
 
 impl Change<'_> {
     /// With nothing valid in place, any well-formed certificate is better than none.
-    pub(crate) fn ruling(&self, holding: Holding) -> Ruling {
+    pub fn ruling(&self, holding: Holding) -> Ruling {
         if !self.present.leaf_validity.contains(self.now) || self.present.chain == self.next.chain {
             return Ruling::Publish;
         }
@@ -322,15 +322,15 @@ fn changes_root(change: &Change) -> Option<Objection> {
 }
 
 impl Objection {
-    pub(crate) fn is_about_dates(&self) -> bool {
+    pub fn is_about_dates(&self) -> bool {
         matches!(self, Self::Defect(defect) if matches!(defect.flaw, Flaw::Expired(_) | Flaw::NotYetValid(_)))
     }
 
-    pub(crate) fn is_about_names(&self) -> bool {
+    pub fn is_about_names(&self) -> bool {
         !matches!(self, Self::Defect(_) | Self::OtherRoot { .. })
     }
 
-    pub(crate) fn fix(&self) -> &'static str {
+    pub fn fix(&self) -> &'static str {
         match self {
             Self::Defect(defect) => defect.fix(),
             Self::CoversNoHost | Self::SharesNoName(_) => {

@@ -1,6 +1,6 @@
 //! A chain and the result of each check, as people and scripts are shown them.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -9,7 +9,7 @@ use super::{CertInfo, checks, x509::X509};
 /// Scripts read these two as JSON: add fields, but never rename one.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Summary {
+pub struct Summary {
     pub subject: String,
     pub issuer: String,
     /// In hex, as is the next.
@@ -20,7 +20,7 @@ pub(crate) struct Summary {
 }
 
 #[derive(Clone, Serialize)]
-pub(crate) struct CheckResult {
+pub struct CheckResult {
     pub name: &'static str,
     pub passed: bool,
     /// What it found. The text continues "the certificate …".
@@ -29,7 +29,7 @@ pub(crate) struct CheckResult {
 
 impl CertInfo {
     /// One for each certificate that is served, the leaf first.
-    pub(crate) fn summaries(&self) -> impl Iterator<Item = Summary> {
+    pub fn summaries(&self) -> impl Iterator<Item = Summary> {
         let summary = |certificate: X509| Summary {
             subject: certificate.subject_text(),
             issuer: certificate.issuer_text(),
@@ -41,7 +41,7 @@ impl CertInfo {
         self.chain.iter().filter_map(X509::parse).map(summary)
     }
 
-    pub(crate) fn check_results(&self) -> Vec<CheckResult> {
+    pub fn check_results(&self) -> Vec<CheckResult> {
         let result = |name| {
             let message = self
                 .defects

@@ -9,7 +9,7 @@ use testbed::{
 };
 
 use super::after;
-use crate::certificate::{Bundle, BundleFacts, Ca, Certificate, Trust, Unfit, Unusable, Usage};
+use crate::{Bundle, BundleFacts, Ca, Certificate, Trust, Unfit, Unusable, Usage};
 
 #[test]
 fn no_key_reaches_a_bundle_whatever_the_value_is_like() {

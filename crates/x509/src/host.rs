@@ -5,16 +5,16 @@ use serde::{Deserialize, Serialize};
 /// A host as a rule or listener writes it. It may be a wildcard, `*.example.com`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(transparent)]
-pub(crate) struct Host(Box<str>);
+pub struct Host(Box<str>);
 
 impl Host {
-    pub(crate) fn as_str(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         &self.0
     }
 
     /// The names, in lower case, that a client which asks for this host accepts. A wildcard stands for exactly one
     /// label, so a wildcard host is matched only by the same wildcard.
-    pub(crate) fn matching_names(&self) -> impl Iterator<Item = String> {
+    pub fn matching_names(&self) -> impl Iterator<Item = String> {
         let wildcard = self
             .0
             .split_once('.')
@@ -22,12 +22,12 @@ impl Host {
         [self.0.to_ascii_lowercase()].into_iter().chain(wildcard)
     }
 
-    pub(crate) fn is_wildcard(&self) -> bool {
+    pub fn is_wildcard(&self) -> bool {
         self.0.starts_with("*.")
     }
 
     /// The host itself and each domain above it, longest first.
-    pub(crate) fn suffixes(&self) -> impl Iterator<Item = &str> {
+    pub fn suffixes(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.as_str()), |rest| Some(rest.split_once('.')?.1))
     }
 }

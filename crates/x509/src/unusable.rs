@@ -4,7 +4,7 @@ use super::{MAX_CERTIFICATES, bundle::MAX_CAS};
 
 /// Why a value cannot be served. No variant carries any part of the value.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Unusable {
+pub enum Unusable {
     #[error("is not a certificate (neither PEM nor a PFX in base64 or hex)")]
     NotACertificate,
     #[error("is cut off or damaged")]
@@ -37,7 +37,7 @@ pub(crate) enum Unusable {
 
 impl Unusable {
     /// Whether we never got to see what is inside.
-    pub(crate) fn is_unopened(self) -> bool {
+    pub fn is_unopened(self) -> bool {
         matches!(
             self,
             Self::NotACertificate
@@ -48,7 +48,7 @@ impl Unusable {
         )
     }
 
-    pub(crate) fn fix(self) -> &'static str {
+    pub fn fix(self) -> &'static str {
         match self {
             Self::NotACertificate => "point the URI at a certificate",
             Self::Password => "import it as a Key Vault certificate, which removes the password",

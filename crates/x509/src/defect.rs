@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use crate::text::quoted;
 
 /// A reason for which clients or proxies refuse a certificate. Its text continues "the certificate …".
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Defect {
+pub struct Defect {
     /// The name of the check that found it.
     pub check: &'static str,
     /// The subject of the issuer that has the flaw, unless the leaf has it.
@@ -17,7 +17,7 @@ pub(crate) struct Defect {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub enum Flaw {
     #[error("expired at {0}")]
     Expired(Timestamp),
     #[error("is not valid before {0}")]
@@ -58,7 +58,7 @@ pub(crate) enum Flaw {
 
 /// A CA that a certificate names and that we do not have.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct AbsentIssuer {
+pub struct AbsentIssuer {
     pub name: String,
     pub address: Option<String>,
 }
@@ -83,7 +83,7 @@ impl fmt::Display for AbsentIssuer {
 }
 
 impl Defect {
-    pub(crate) fn fix(&self) -> &'static str {
+    pub fn fix(&self) -> &'static str {
         match (&self.flaw, &self.issuer) {
             (Flaw::NotYetValid(_), _) => "wait until then, or upload a version that is valid now",
             (Flaw::Expired(_), None) => {

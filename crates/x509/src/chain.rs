@@ -2,17 +2,17 @@
 
 use std::{ops::Range, sync::Arc};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    CertInfo, MAX_CERTIFICATES, Trust, Usage, assembly,
+    CertInfo, Digest, MAX_CERTIFICATES, Trust, Usage, assembly,
     graph::{Graph, Index},
     x509::{self, Der, X509},
 };
 
 /// Checking costs signatures, so a result is kept until the trusted roots change or one of the dates passes.
-pub(crate) struct Chain {
+pub struct Chain {
     /// The leaf first. Each of them parses.
     certificates: Box<[Der]>,
     order: Order,
@@ -29,7 +29,7 @@ pub(super) enum Order {
 }
 
 struct Checked {
-    trust: u64,
+    trust: Option<Digest>,
     holds_during: Range<Timestamp>,
     info: Arc<CertInfo>,
 }
@@ -44,7 +44,7 @@ impl Chain {
     }
 
     /// As a server sent it. It is `None` if the first is no certificate.
-    pub(crate) fn presented(certificates: &[Vec<u8>]) -> Option<Self> {
+    pub fn presented(certificates: &[Vec<u8>]) -> Option<Self> {
         let (leaf, others) = certificates.split_first()?;
         let others = others
             .iter()
@@ -57,22 +57,17 @@ impl Chain {
         ))
     }
 
-    pub(crate) fn has_same_leaf(&self, other: &Self) -> bool {
+    pub fn has_same_leaf(&self, other: &Self) -> bool {
         self.certificates[0] == other.certificates[0]
     }
 
     /// The leaf's DNS names, with no check made.
-    pub(crate) fn names(&self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         X509::parse(&self.certificates[0]).map_or_else(Vec::new, |leaf| leaf.dns_names().collect())
     }
 
     /// What [`Self::check_for`] would return, if that needs no work.
-    pub(crate) fn known(
-        &self,
-        usage: Usage,
-        trust: &Trust,
-        now: Timestamp,
-    ) -> Option<Arc<CertInfo>> {
+    pub fn known(&self, usage: Usage, trust: &Trust, now: Timestamp) -> Option<Arc<CertInfo>> {
         let last = self.last[usage as usize].try_lock()?;
         last.as_ref()
             .filter(|last| last.holds(trust, now))
@@ -81,12 +76,12 @@ impl Chain {
 
     /// As a server's certificate.
     #[cfg(test)]
-    pub(crate) fn check(&self, trust: &Trust, now: Timestamp) -> Arc<CertInfo> {
+    pub fn check(&self, trust: &Trust, now: Timestamp) -> Arc<CertInfo> {
         self.check_for(Usage::Server, trust, now)
     }
 
     /// It may evaluate a hundred signatures, or wait for another thread that does: call this off the async threads.
-    pub(crate) fn check_for(&self, usage: Usage, trust: &Trust, now: Timestamp) -> Arc<CertInfo> {
+    pub fn check_for(&self, usage: Usage, trust: &Trust, now: Timestamp) -> Arc<CertInfo> {
         let mut last = self.last[usage as usize].lock();
         if let Some(last) = last.as_ref().filter(|last| last.holds(trust, now)) {
             return last.info.clone();
@@ -99,7 +94,7 @@ impl Chain {
         };
         let info = Arc::new(CertInfo::of(&graph, &served));
         *last = Some(Checked {
-            trust: trust.fingerprint,
+            trust: trust.digest,
             holds_during: graph.steady_period(),
             info: info.clone(),
         });
@@ -109,6 +104,6 @@ impl Chain {
 
 impl Checked {
     fn holds(&self, trust: &Trust, now: Timestamp) -> bool {
-        self.trust == trust.fingerprint && self.holds_during.contains(&now)
+        self.trust == trust.digest && self.holds_during.contains(&now)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{cmp::Reverse, collections::HashSet, ops::Range};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{
     Defect, Trust, Usage, checks,

@@ -1,4 +1,7 @@
-//! Reads a Key Vault value into a key and its chain, and judges chains as a client would. Pure.
+//! Reads a Key Vault value into a key and its chain, and judges chains as a client would.
+//!
+//! This crate is internal to kvtls, and its API may change in any release. It does no I/O, and takes the time as an
+//! argument.
 //!
 //! ```text
 //! value -> contents (PEM, pfx) -> Certificate -> graph of issuers -> assembly -> checks -> CertInfo -> hold
@@ -13,8 +16,11 @@ mod constraints;
 mod contents;
 mod defect;
 mod finding;
+#[doc(hidden)]
+pub mod fuzz;
 mod graph;
-pub(crate) mod hold;
+pub mod hold;
+mod host;
 mod info;
 mod lineage;
 mod name;
@@ -25,7 +31,8 @@ mod private_key;
 mod signature;
 mod summary;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
+pub mod text;
 mod trust;
 mod unusable;
 mod usage;
@@ -36,47 +43,48 @@ use std::sync::Arc;
 use sha2::{Digest as _, Sha256};
 use zeroize::Zeroizing;
 
-pub(crate) use bundle::{Bundle, BundleFacts, Ca, CaVersion, Unfit};
-pub(crate) use chain::Chain;
+pub use bundle::{Bundle, BundleFacts, Ca, CaVersion, Unfit};
+pub use chain::Chain;
 use chain::Order;
 use contents::Contents;
-pub(crate) use defect::{Defect, Flaw};
-pub(crate) use finding::Finding;
-pub(crate) use info::{CertInfo, Doubt, Root};
+pub use defect::{Defect, Flaw};
+pub use finding::Finding;
+pub use host::Host;
+pub use info::{CertInfo, Doubt, Root};
 use private_key::PrivateKey;
-pub(crate) use summary::{CheckResult, Summary};
-pub(crate) use trust::Trust;
-pub(crate) use unusable::Unusable;
-pub(crate) use usage::Usage;
+pub use summary::{CheckResult, Summary};
+pub use trust::Trust;
+pub use unusable::Unusable;
+pub use usage::Usage;
 use x509::{Der, X509};
 
 const MAX_CERTIFICATES: usize = 32;
 
 /// A private key and its chain. It has no `Debug`, so that the key cannot be printed by accident.
-pub(crate) struct Certificate {
+pub struct Certificate {
     pub chain: Arc<Chain>,
     key: Zeroizing<String>,
     key_digest: Digest,
 }
 
 /// One version of a vault's certificate.
-pub(crate) struct Version {
+pub struct Version {
     pub id: String,
     pub certificate: Certificate,
 }
 
 /// Stands for the contents of a Secret, so that they can be compared without being kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Digest([u8; 32]);
+pub struct Digest([u8; 32]);
 
 impl Certificate {
     /// A PFX can take a second of CPU: call this off the async threads.
-    pub(crate) fn read(value: &str) -> Result<Self, Unusable> {
+    pub fn read(value: &str) -> Result<Self, Unusable> {
         Self::from_contents(&Contents::from_value(value, "")?)
     }
 
     /// A file as it is before an upload. Importing a PFX into Key Vault removes its password.
-    pub(crate) fn from_file(bytes: &[u8], password: &str) -> Result<Self, Unusable> {
+    pub fn from_file(bytes: &[u8], password: &str) -> Result<Self, Unusable> {
         Self::from_contents(&Contents::from_file(bytes, password)?)
     }
 
@@ -103,18 +111,18 @@ impl Certificate {
     }
 
     /// `tls.key`, as PKCS#8.
-    pub(crate) fn expose_key_pem(&self) -> &str {
+    pub fn expose_key_pem(&self) -> &str {
         &self.key
     }
 
     /// That of a Secret with this key, and with the chain as `info` has it.
-    pub(crate) fn digest(&self, info: &CertInfo) -> Digest {
+    pub fn digest(&self, info: &CertInfo) -> Digest {
         info.pem_digest.and(self.key_digest)
     }
 }
 
 /// What a proxy would serve from a Secret with these contents, if it could load them.
-pub(crate) fn served_chain(tls_crt: &[u8], tls_key: &[u8]) -> Option<Chain> {
+pub fn served_chain(tls_crt: &[u8], tls_key: &[u8]) -> Option<Chain> {
     let certificates = Contents::from_plain_pem(tls_crt).ok()?.certificates;
     let keys = Contents::from_plain_pem(tls_key).ok()?.keys;
     let (first, others) = certificates.split_first()?;
@@ -128,7 +136,7 @@ pub(crate) fn served_chain(tls_crt: &[u8], tls_key: &[u8]) -> Option<Chain> {
 }
 
 /// The chain in a file that need not have the key. Without one, the leaf is the first that issued no other.
-pub(crate) fn chain_in_file(bytes: &[u8], password: &str) -> Result<Arc<Chain>, Unusable> {
+pub fn chain_in_file(bytes: &[u8], password: &str) -> Result<Arc<Chain>, Unusable> {
     let contents = Contents::from_file(bytes, password)?;
     if !contents.keys.is_empty() {
         return Ok(Certificate::from_contents(&contents)?.chain);
@@ -180,7 +188,7 @@ fn key_and_leaf(
 }
 
 impl Digest {
-    pub(crate) fn of_secret(tls_crt: &[u8], tls_key: &[u8]) -> Self {
+    pub fn of_secret(tls_crt: &[u8], tls_key: &[u8]) -> Self {
         Self::of(tls_crt).and(Self::of(tls_key))
     }
 

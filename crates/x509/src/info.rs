@@ -1,6 +1,6 @@
 //! All that is public about a chain as it is served: its names and dates, where it leads, and what is wrong with it.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Digest, checks,
@@ -11,10 +11,10 @@ use super::{
     to_pem,
     x509::{Der, Validity},
 };
-use crate::{source::Host, text::quoted};
+use crate::{Host, text::quoted};
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct CertInfo {
+pub struct CertInfo {
     /// The leaf's DNS names, in lower case.
     pub names: Box<[String]>,
     pub leaf_validity: Validity,
@@ -38,7 +38,7 @@ pub(crate) struct CertInfo {
 
 /// Where the path ends. The text continues "the certificate …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Root {
+pub enum Root {
     #[error("leads to the trusted root {}", quoted(.0))]
     Trusted(String),
     /// The root that the chain ends in, or else the absent issuer of its last certificate.
@@ -50,7 +50,7 @@ pub(crate) enum Root {
 
 /// Clients may or may not be able to follow the chain. The text continues "the certificate …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Doubt {
+pub enum Doubt {
     #[error("comes without its issuer {0}, so only clients that have that CA accept it")]
     Alone(AbsentIssuer),
     #[error("is publicly issued, yet leads to {}, which is no root that kvtls knows", quoted(.0))]
@@ -58,7 +58,7 @@ pub(crate) enum Doubt {
 }
 
 impl CertInfo {
-    pub(crate) fn has_same_leaf(&self, other: &Self) -> bool {
+    pub fn has_same_leaf(&self, other: &Self) -> bool {
         self.chain.first() == other.chain.first()
     }
 
@@ -109,33 +109,33 @@ impl CertInfo {
     }
 
     /// `tls.crt`: the leaf, then its issuers in order.
-    pub(crate) fn chain_pem(&self) -> String {
+    pub fn chain_pem(&self) -> String {
         pem_of(&self.chain)
     }
 
-    pub(crate) fn is_trusted(&self) -> bool {
+    pub fn is_trusted(&self) -> bool {
         matches!(self.root, Root::Trusted(_))
     }
 
-    pub(crate) fn is_valid_at(&self, now: Timestamp) -> bool {
+    pub fn is_valid_at(&self, now: Timestamp) -> bool {
         self.validity.contains(now)
     }
 
-    pub(crate) fn expiry(&self) -> Timestamp {
+    pub fn expiry(&self) -> Timestamp {
         self.validity.not_after
     }
 
-    pub(crate) fn covers(&self, host: &Host) -> bool {
+    pub fn covers(&self, host: &Host) -> bool {
         host.matching_names()
             .any(|name| self.first_ending_in(&name) == Some(&name))
     }
 
     /// `domain` starts with its dot.
-    pub(crate) fn has_a_name_under(&self, domain: &str) -> bool {
+    pub fn has_a_name_under(&self, domain: &str) -> bool {
         self.first_ending_in(domain).is_some()
     }
 
-    pub(crate) fn uncovered(&self, hosts: &[Host]) -> Vec<Host> {
+    pub fn uncovered(&self, hosts: &[Host]) -> Vec<Host> {
         hosts
             .iter()
             .filter(|host| !self.covers(host))
@@ -153,22 +153,22 @@ impl CertInfo {
     }
 
     /// When the warning starts: with 14 days left, or a third of its life if that is less.
-    pub(crate) fn expiring_from(&self) -> Timestamp {
+    pub fn expiring_from(&self) -> Timestamp {
         self.before_expiry(SignedDuration::from_hours(14 * 24).min(self.life / 3))
     }
 
     /// When it stops counting as healthy: with 7 days left, or a sixth of its life if that is less.
-    pub(crate) fn critical_from(&self) -> Timestamp {
+    pub fn critical_from(&self) -> Timestamp {
         self.before_expiry(SignedDuration::from_hours(7 * 24).min(self.life / 6))
     }
 
     /// From when a doubtful successor is better than the outage that is about to come.
-    pub(crate) fn last_hour_from(&self) -> Timestamp {
+    pub fn last_hour_from(&self) -> Timestamp {
         self.before_expiry(SignedDuration::from_hours(1))
     }
 
     /// The next moment at which time alone changes what we say about this certificate, or do with it.
-    pub(crate) fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
+    pub fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
         let leaf = self.leaf_validity;
         let path = self.validity;
         let margins = [

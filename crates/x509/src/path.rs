@@ -1,6 +1,6 @@
 //! A certification path: a leaf and each issuer above it, as a client would follow them.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{Usage, x509::X509};
 

@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 use testbed::pki::{Leaf, ca_params, to_pem};
 
 use super::after;
-use crate::certificate::{Certificate, Digest, Trust, Unusable, ber::Node, served_chain};
+use crate::{Certificate, Digest, Trust, Unusable, ber::Node, served_chain};
 
 struct Files(PathBuf);
 
