@@ -9,18 +9,17 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::{ListMeta, Request as Path, request},
 };
+use kvtls_core::{
+    key::Key,
+    resources::{self, ApiType, FIELD_MANAGER, Guarded, Kind, Object, Untyped},
+    text,
+};
 use parking_lot::Mutex;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::{Value, json};
-
-use crate::{
-    key::Key,
-    resources::{self, ApiType, FIELD_MANAGER, Guarded, Kind, Object, Untyped},
-    text,
-};
 
 /// Small pages keep the peak of memory low during a list.
 pub(crate) const PAGE_SIZE: u32 = 100;

@@ -1,6 +1,6 @@
 //! Entry points for the fuzz targets: each parser that we wrote, with what must hold of its result.
 
-use crate::{
+use kvtls_core::{
     naming,
     plan::AccessPolicy,
     source::{CertificateUri, Source, Suffixes},
@@ -22,11 +22,11 @@ pub fn annotation(text: &str) {
     if let Ok(overrides) = Suffixes::parse(text, |source| Source::parse(source, SUFFIX)) {
         overrides.find(&text.into());
     }
-    if let Ok(selector) = crate::settings::selector(text) {
-        assert!(crate::settings::selector(&selector.to_string()).is_ok());
+    if let Ok(selector) = kvtls_core::settings::selector(text) {
+        assert!(kvtls_core::settings::selector(&selector.to_string()).is_ok());
     }
     assert!(naming::fit(text.to_owned()).len() <= 253);
-    assert!(!crate::text::excerpt(text).contains(char::is_control));
+    assert!(!kvtls_core::text::excerpt(text).contains(char::is_control));
 }
 
 /// A file given to a command.

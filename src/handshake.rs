@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use kvtls_core::{source::Address, text};
 use kvtls_x509::Chain;
 use parking_lot::Mutex;
 use tokio::{
@@ -21,8 +22,6 @@ use tokio_rustls::{
         pki_types::{CertificateDer, ServerName, UnixTime},
     },
 };
-
-use crate::{source::Address, text};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES: usize = 64;

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use kvtls_core::turns::Turns;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::turns::Turns;
 
 #[derive(Clone)]
 pub(crate) struct Share(Arc<Mutex<Turns<oneshot::Sender<Permit>>>>);

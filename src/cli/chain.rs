@@ -1,10 +1,10 @@
 //! The lines in which `check` and `explain` show a chain and its checks.
 
 use jiff::Timestamp;
+use kvtls_core::text::{quoted, shorten};
 use kvtls_x509::{CertInfo, Summary};
 
 use super::output;
-use crate::text::{quoted, shorten};
 
 pub(super) fn certificates(info: &CertInfo, now: Timestamp) -> Vec<String> {
     let mut lines = Vec::new();

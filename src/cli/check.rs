@@ -13,6 +13,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use jiff::Timestamp;
+use kvtls_core::{naming, problem::Reason, text};
 use kvtls_x509::{
     CertInfo, Certificate, CheckResult, Host, Summary, Trust, Unusable, Usage,
     hold::{Change, Holding, Hosts, Ruling},
@@ -24,7 +25,7 @@ use super::{
     Exit, Failure, chain,
     output::{self, TextFormat},
 };
-use crate::{controller::SettingsFile, naming, problem::Reason, text};
+use crate::{controller::SettingsFile, file};
 
 /// Check a certificate as the operator would, offline, before you upload it
 #[derive(Args)]
@@ -174,7 +175,7 @@ impl Check {
         if !self.password_stdin {
             return Ok(Zeroizing::default());
         }
-        let line = text::read(io::stdin())
+        let line = file::read_text(io::stdin())
             .map_err(|error| Failure::input(format!("cannot read the password: {error}")))?;
         Ok(Zeroizing::new(
             Zeroizing::new(line)
@@ -190,9 +191,9 @@ fn is_stdin(path: &Path) -> bool {
 
 fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, Failure> {
     let bytes = if is_stdin(path) {
-        text::read_bytes(io::stdin())
+        file::read_bytes(io::stdin())
     } else {
-        File::open(path).and_then(text::read_bytes)
+        File::open(path).and_then(file::read_bytes)
     };
     bytes
         .map(Zeroizing::new)

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use clap::Args;
 use kube::api::ListParams;
+use kvtls_core::{
+    annotations,
+    resources::{ApiType, ClassRef, IngressClass, Kind, Object},
+};
 use wildmatch::WildMatch;
 
 use super::{Failure, output};
-use crate::{
-    annotations,
-    cluster::Cluster,
-    resources::{ApiType, ClassRef, IngressClass, Kind, Object},
-};
+use crate::cluster::Cluster;
 
 #[derive(Args)]
 #[command(

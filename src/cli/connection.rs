@@ -7,9 +7,10 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use kvtls_core::{settings, text};
 
 use super::Failure;
-use crate::{cluster::Cluster, settings, text};
+use crate::cluster::Cluster;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use kvtls_core::resources::crd;
 
 use super::{Exit, output};
-use crate::resources::crd;
 
 /// Print the definitions of KeyVaultCertificate and KeyVaultCABundle
 #[derive(Args)]

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use serde::Deserialize;
-
-use super::{Exit, Failure, input, output};
-use crate::{
+use kvtls_core::{
     health::{Health, Issuance, Verdict},
     resources::{Kind, Object},
 };
+use serde::Deserialize;
+
+use super::{Exit, Failure, input, output};
 
 /// Judge a cert-manager Certificate, a KeyVaultCertificate or a KeyVaultCABundle, offline
 #[derive(Args)]

@@ -1,6 +1,6 @@
 //! The plan for an object when the operator's settings cannot be seen, but the operator has left its marks on it.
 
-use crate::{
+use kvtls_core::{
     annotations,
     health::Health,
     plan::{Plan, PlanInputs, Planner},

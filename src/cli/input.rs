@@ -7,18 +7,19 @@ use std::{
     rc::Rc,
 };
 
+use kvtls_core::{
+    resources::Metadata,
+    text::{self, quoted},
+};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::{Spanned, budget, options};
 
 use super::Failure;
-use crate::{
-    resources::Metadata,
-    text::{self, quoted},
-};
+use crate::file;
 
 /// What one file may grow to as its aliases are expanded.
-const MAX_EXPANDED: usize = 2 * text::MAX_FILE;
+const MAX_EXPANDED: usize = 2 * file::MAX_SIZE;
 
 /// One object. It is kept as compact JSON, which takes a tenth of the memory of a tree.
 pub(crate) struct Document {
@@ -39,13 +40,13 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Failure> {
         if path.as_os_str() == "-" {
             documents.extend(documents_in(
                 "stdin".to_owned(),
-                text::read(io::stdin()).map_err(unreadable)?,
+                file::read_text(io::stdin()).map_err(unreadable)?,
             )?);
         } else if path.is_dir() {
             documents.extend(read(&manifests_in(path).map_err(unreadable)?)?);
         } else {
             let text = fs::File::open(path)
-                .and_then(text::read)
+                .and_then(file::read_text)
                 .map_err(unreadable)?;
             documents.extend(documents_in(path.display().to_string(), text)?);
         }

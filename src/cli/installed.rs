@@ -3,17 +3,16 @@
 use std::{path::Path, sync::Arc};
 
 use kube::api::ListParams;
-use kvtls_x509::Trust;
-use serde_json::Value;
-
-use super::{Failure, inferred};
-use crate::{
-    cluster::Cluster,
-    controller::FromFile,
+use kvtls_core::{
     plan::{AccessPolicy, Plan, PlanInputs, Planner},
     resources::{ApiType, IngressClass, Kind, Object, Untyped},
     settings::Settings,
 };
+use kvtls_x509::Trust;
+use serde_json::Value;
+
+use super::{Failure, inferred};
+use crate::{cluster::Cluster, controller::FromFile};
 
 const SELECTOR: &str = "app.kubernetes.io/name=kvtls";
 

@@ -25,8 +25,9 @@ mod versions;
 use std::{fmt::Display, io::Write, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use kvtls_core::text;
 
-use crate::{cluster::ApiError, text};
+use crate::cluster::ApiError;
 use connection::Connection;
 pub(crate) use input::documents_in;
 

@@ -7,9 +7,9 @@ use std::{
 
 use clap::ValueEnum;
 use jiff::Timestamp;
+use kvtls_core::{health::Verdict, text};
 
 use super::Failure;
-use crate::{health::Verdict, text};
 
 const WIDTH: usize = 118;
 const HEADING: usize = 13;

@@ -3,18 +3,8 @@
 use std::{collections::HashMap, path::PathBuf, process::ExitCode, sync::Arc};
 
 use clap::{Args, ValueEnum};
-use serde_json::Value;
-use similar::TextDiff;
-
-use super::{
-    Connection, Exit, Failure,
-    input::{self, Document},
-    output, strict,
-};
-use crate::{
-    annotations,
-    controller::SettingsFile,
-    decide,
+use kvtls_core::{
+    annotations, decide,
     key::Key,
     plan::{self, AccessPolicy, HostIndex, Plan, PlanInputs, Planner, Slot},
     problem::{Problem, Reason},
@@ -23,6 +13,15 @@ use crate::{
     source::Source,
     text,
 };
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::{
+    Connection, Exit, Failure,
+    input::{self, Document},
+    output, strict,
+};
+use crate::controller::SettingsFile;
 
 /// Print manifests as the operator would leave their spec, offline
 #[derive(Args)]

@@ -5,17 +5,17 @@ use std::{process::ExitCode, time::Duration};
 use clap::Args;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use serde_json::json;
-use tokio::time::{Instant, sleep};
-
-use super::{Connection, Exit, Failure, installed::Installed, output, target};
-use crate::{
+use kvtls_core::{
     annotations,
-    cluster::{Cluster, Receipt, Write},
     health::{Health, Verdict},
     resources::{ApiType, Kind},
     settings,
 };
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Connection, Exit, Failure, installed::Installed, output, target};
+use crate::cluster::{Cluster, Receipt, Write};
 
 const POLL: Duration = Duration::from_millis(250);
 const CONCURRENCY: usize = 16;

@@ -5,17 +5,17 @@ use std::process::ExitCode;
 use clap::Args;
 use futures::{StreamExt, stream};
 use kube::{api::ListParams, core::Selector};
-
-use super::{Connection, Exit, Failure, classes::Classes, output, target};
-use crate::{
+use kvtls_core::{
     annotations,
-    cluster::{Cluster, Receipt, Write},
     key::Key,
     naming,
     resources::{ApiType, Kind, Object, Patch, Untyped},
     settings,
     text::quoted,
 };
+
+use super::{Connection, Exit, Failure, classes::Classes, output, target};
+use crate::cluster::{Cluster, Receipt, Write};
 
 const CONCURRENCY: usize = 16;
 const ATTEMPTS: usize = 5;

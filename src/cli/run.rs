@@ -3,12 +3,11 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use kvtls_core::{plan::Planner, settings::Settings};
 
 use super::{Connection, Exit, Failure};
 use crate::{
     controller::{self, RunError, Setup},
-    plan::Planner,
-    settings::Settings,
     telemetry,
 };
 

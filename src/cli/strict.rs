@@ -1,6 +1,6 @@
 //! What `kvtls plan --strict` objects to: manifests that are valid, and probably not what their author meant.
 
-use crate::{
+use kvtls_core::{
     annotations as key,
     plan::{Plan, Scope},
     resources::Object,

@@ -3,15 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use kube::api::ListParams;
-
-use super::{Failure, installed::Installed};
-use crate::{
-    cluster::{ApiError, Cluster},
+use kvtls_core::{
     key::Key,
     plan::{HostIndex, Neighbour, Plan, Proxy},
     problem::Problem,
     resources::{ApiType, Kind, Object, ObjectId, Untyped, Versions, ownership},
 };
+
+use super::{Failure, installed::Installed};
+use crate::cluster::{ApiError, Cluster};
 
 #[derive(Default)]
 pub(super) struct Surroundings {

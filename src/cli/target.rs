@@ -1,16 +1,16 @@
 //! The object that a command is about, written as for kubectl.
 
 use clap::Args;
-
-use super::{Failure, output};
-use crate::{
-    cluster::Cluster,
+use kvtls_core::{
     key::Key,
     naming,
     problem::Problem,
     resources::{ApiType, Kind, Object, ObjectId, Untyped},
     text::quoted,
 };
+
+use super::{Failure, output};
+use crate::cluster::Cluster;
 
 #[derive(Args)]
 pub(super) struct Target {

@@ -13,10 +13,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kvtls_core::{resources::ObjectId, turns::Turns};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use crate::{resources::ObjectId, turns::Turns};
 
 /// More concurrent writes add little to the API server's throughput, and each costs a connection.
 const WIDTH: usize = 24;
@@ -277,8 +276,9 @@ impl Lane {
 mod tests {
     use std::sync::mpsc::{Receiver, channel};
 
+    use kvtls_core::{key::Key, resources::Kind};
+
     use super::*;
-    use crate::{key::Key, resources::Kind};
 
     fn id(number: usize) -> ObjectId {
         ObjectId {

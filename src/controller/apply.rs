@@ -2,12 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-use super::{Context, hosts, store::Store};
-use crate::{
-    cluster::{self, ApiError, Receipt},
+use kvtls_core::{
     decide::{
         ObjectState,
         write::{Applied, Method, Output, Step, Write, WriteOutcome, is_refusal},
@@ -15,6 +10,11 @@ use crate::{
     key::Key,
     resources::{ApiType, CertManagerCertificate, Guarded, Object, Untyped},
 };
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Context, hosts, store::Store};
+use crate::cluster::{self, ApiError, Receipt};
 
 /// After a write that fails, as opposed to being refused, the rest are not tried. That failure is returned too.
 pub(super) async fn apply(

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
-
-use crate::{
+use kvtls_core::{
     key::Key,
     resources::{Kind, Object, ObjectId},
 };
+use parking_lot::Mutex;
 
 /// By Secret. An object's references to its own Secrets, which are nearly all, take no room here.
 pub(super) struct Borrowers {
@@ -73,17 +72,16 @@ impl Borrowers {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use testbed::manifests::{Edit, ingress};
 
     use super::*;
 
     #[test]
     fn a_watch_forgets_only_its_own_objects() {
-        let object = Object::example(
-            Kind::Ingress,
-            &[],
-            &json!({"tls": [{"secretName": "lent"}]}),
-        );
+        let manifest = ingress("web", &[])
+            .with(&["metadata", "namespace"], "shop")
+            .with_tls("lent", &[]);
+        let object: Object = serde_json::from_str(&manifest.to_string()).unwrap();
         let (secret, namespace) = (object.id.key.sibling("lent"), object.id.key.namespace());
         for (kind, namespace, left) in [
             (Kind::Ingress, namespace, 0),

@@ -1,16 +1,16 @@
 //! An object's subscriptions to the sources of its `ca.crt`.
 
-use kvtls_x509::CaVersion;
-
-use super::{Context, subscriptions};
-use crate::{
+use kvtls_core::{
     decide::{CaSource, ObservedBundle},
     plan::Plan,
     problem::{Problem, VaultProblem},
     resources::Object,
     source::CertificateUri,
-    vault::Subscription,
 };
+use kvtls_x509::CaVersion;
+
+use super::{Context, subscriptions};
+use crate::vault::Subscription;
 
 #[derive(Default)]
 pub(super) struct CaSubscriptions {

@@ -2,10 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::Mutex;
-
-use super::{borrowers::Borrowers, objects::Objects, served::Served, store::Store};
-use crate::{
+use kvtls_core::{
     decide::ErasedTls,
     plan::HostIndex,
     resources::{
@@ -13,6 +10,9 @@ use crate::{
         ServiceAccount,
     },
 };
+use parking_lot::Mutex;
+
+use super::{borrowers::Borrowers, objects::Objects, served::Served, store::Store};
 
 pub(super) struct Caches {
     pub objects: Arc<Objects>,

@@ -1,12 +1,13 @@
 //! Carries out what was decided for the object itself: deletions, its patch, Events, and what to remember.
 
-use super::{Context, apply, observe, state::Remembered};
-use crate::{
-    cluster::{ApiError, Receipt, Write},
+use kvtls_core::{
     decide::{self, Decision, Event, ObjectPatch, Prune, requeue::Wake, write::is_patch_refusal},
     plan::Plan,
     resources::{ApiType, Object},
 };
+
+use super::{Context, apply, observe, state::Remembered};
+use crate::cluster::{ApiError, Receipt, Write};
 
 /// Returns the reasons to come back.
 pub(super) async fn commit(

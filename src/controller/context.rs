@@ -2,6 +2,13 @@
 
 use std::sync::Arc;
 
+use kvtls_core::{
+    key::Key,
+    plan::{self, AccessPolicy, Plan, PlanInputs, Planner, Slot},
+    resources::{Kind, Object, ObjectId},
+    settings::Settings,
+    source::{CertificateUri, Source},
+};
 use kvtls_x509::{Chain, hold::Borrower};
 
 use super::{
@@ -18,11 +25,6 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    key::Key,
-    plan::{self, AccessPolicy, Plan, PlanInputs, Planner, Slot},
-    resources::{Kind, Object, ObjectId},
-    settings::Settings,
-    source::{CertificateUri, Source},
     telemetry::{Metrics, Readiness},
     vault::Vaults,
 };

@@ -7,19 +7,19 @@ use std::{convert::Infallible, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::{sync::Notify, time::sleep};
-
-use super::{admission::Admission, writer::Writer};
-use crate::{
-    cluster::{Receipt, Write},
+use kvtls_core::{
     naming,
     problem::Reason,
     resources::{ApiType, Object, ObjectId},
     text,
     turns::Turns,
 };
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::Notify, time::sleep};
+
+use super::{admission::Admission, writer::Writer};
+use crate::cluster::{Receipt, Write};
 
 const MAX_NOTE: usize = 1024;
 /// Of each type. Past it the namespace with the most loses its oldest. A Warning that still stands is sent again later.

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kvtls_x509::{CertInfo, Usage};
-
-use super::Context;
-use crate::{
-    cluster::ApiError,
+use kvtls_core::{
     key::Key,
     plan::{Neighbour, Plan, Proxy},
     problem::Problem,
     resources::{ApiType, Kind, Object, ObjectId, Secret, Versions},
 };
+use kvtls_x509::{CertInfo, Usage};
+
+use super::Context;
+use crate::cluster::ApiError;
 
 /// For a new leader, so that its first reconcile already knows of the last object.
 pub(super) async fn index_all(ctx: &Context) {

@@ -8,17 +8,17 @@ use std::{pin::pin, time::Duration};
 use futures::StreamExt;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::runtime::{WatchStreamExt, watcher};
+use kvtls_core::{
+    key::Key,
+    resources::{ApiType, Untyped},
+    settings::Settings,
+};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::writer::Term;
-use crate::{
-    cluster::{ApiError, Cluster, Receipt, Write},
-    key::Key,
-    resources::{ApiType, Untyped},
-    settings::Settings,
-};
+use crate::cluster::{ApiError, Cluster, Receipt, Write};
 
 pub(super) struct Election {
     cluster: Cluster,

@@ -39,11 +39,11 @@ use leader::Election;
 use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
 
+use kvtls_core::plan::{AccessPolicy, Planner};
 use kvtls_x509::Trust;
 
 use crate::{
     cluster::{ApiError, Cluster},
-    plan::{AccessPolicy, Planner},
     telemetry,
     vault::SetupError,
 };

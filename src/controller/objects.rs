@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
-
-use crate::{
+use kvtls_core::{
     resources::{Kind, Object, ObjectId},
     settings::Settings,
 };

@@ -3,12 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
-use kvtls_x509::{CertInfo, Chain};
-use serde::de::DeserializeOwned;
-
-use super::{Context, hosts, state::Remembered, store::Store, subscriptions::KeptVersion};
-use crate::{
-    cluster::ApiError,
+use kvtls_core::{
     decide::{
         self, Candidate, IssuerSlot, Leaving, Mark, Now, Observed, ObservedBundle, ObservedSecret,
         ObservedSlot, Owned, ServedVersion, VaultSlot,
@@ -19,6 +14,11 @@ use crate::{
     resources::{ApiType, BundleTarget, Object, Ownership, Secret},
     source::{CertificateUri, Source},
 };
+use kvtls_x509::{CertInfo, Chain};
+use serde::de::DeserializeOwned;
+
+use super::{Context, hosts, state::Remembered, store::Store, subscriptions::KeptVersion};
+use crate::cluster::ApiError;
 
 pub(super) fn now() -> Now {
     Now {

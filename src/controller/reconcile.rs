@@ -8,6 +8,14 @@ use std::{
 
 use futures::FutureExt;
 use kube::runtime::controller::Action;
+use kvtls_core::{
+    backoff::Backoff,
+    decide::{
+        self,
+        requeue::{self, Wake},
+    },
+    resources::Object,
+};
 use tokio::time::timeout;
 use tracing::Instrument;
 
@@ -15,15 +23,7 @@ use super::{
     Context, RESYNC, admission::Priority, apply::apply, commit::commit, hosts, observe,
     state::Remembered,
 };
-use crate::{
-    backoff::Backoff,
-    cluster::ApiError,
-    decide::{
-        self,
-        requeue::{self, Wake},
-    },
-    resources::Object,
-};
+use crate::cluster::ApiError;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(30);

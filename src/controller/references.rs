@@ -8,14 +8,14 @@ use std::{
 };
 
 use kube::api::ListParams;
-use tokio::sync::Mutex;
-
-use crate::{
-    cluster::{ApiError, Cluster},
+use kvtls_core::{
     resources::{ApiType, Guarded, Kind, Mention, Object, Untyped},
     settings::Settings,
     shared::Shared,
 };
+use tokio::sync::Mutex;
+
+use crate::cluster::{ApiError, Cluster};
 
 /// How old a list may be when it is shared, so that many clean-ups in one namespace do not each list all of it.
 const FRESH: Duration = Duration::from_secs(1);

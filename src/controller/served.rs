@@ -6,9 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use kvtls_core::{decide::Mark, key::Key, resources::Secret, source::CertificateUri};
 use parking_lot::Mutex;
-
-use crate::{decide::Mark, key::Key, resources::Secret, source::CertificateUri};
 
 /// Anyone who can write a Secret can add to the index, so a lookup returns only so much.
 const MAX_VERSIONS: usize = 5;

@@ -7,12 +7,13 @@ use std::{
     time::Duration,
 };
 
+use kvtls_core::resources::ApiType;
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, sleep},
 };
 
-use crate::{cluster::Cluster, resources::ApiType};
+use crate::cluster::Cluster;
 
 const DISCOVERY_HOLDS: Duration = Duration::from_secs(2);
 const REVISION_EVERY: Duration = Duration::from_secs(10);

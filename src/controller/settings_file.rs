@@ -7,10 +7,11 @@ use std::{
     time::Duration,
 };
 
+use kvtls_core::plan::AccessPolicy;
 use kvtls_x509::Trust;
 use parking_lot::Mutex;
 
-use crate::{plan::AccessPolicy, text};
+use crate::file;
 
 /// A ConfigMap volume changes by swapping a symlink above the file, which a file watch would miss.
 const POLL: Duration = Duration::from_secs(2);
@@ -95,7 +96,7 @@ impl<T: FromFile> SettingsFile<T> {
 
     /// Returns whether the text changed.
     fn reload(&self, path: &Path) -> Result<bool, FileError> {
-        let text = std::fs::File::open(path).and_then(text::read);
+        let text = std::fs::File::open(path).and_then(file::read_text);
         let text = text.map_err(|error| FileError::Unreadable(T::FLAG, path.to_owned(), error))?;
         let mut current = self.current.lock();
         if current.as_ref().is_some_and(|(known, _)| *known == text) {

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
+use kvtls_core::{
+    decide::{ObjectState, Standing},
+    resources::{Object, ObjectId},
+};
 use parking_lot::Mutex;
 
 use super::{ca_subscriptions::CaSubscriptions, subscriptions::Subscriptions};
-use crate::{
-    decide::{ObjectState, Standing},
-    resources::{Object, ObjectId},
-    telemetry::Metrics,
-};
+use crate::telemetry::Metrics;
 
 #[derive(Default)]
 pub(super) struct Remembered {

@@ -7,13 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::Mutex;
-
-use super::{admission::Priority, watch::Update};
-use crate::{
+use kvtls_core::{
     key::Key,
     resources::{ApiType, Guarded, ObjectId},
 };
+use parking_lot::Mutex;
+
+use super::{admission::Priority, watch::Update};
 
 pub(super) struct Store<T> {
     pub api_type: ApiType,
@@ -251,10 +251,10 @@ impl<T> State<T> {
 
 #[cfg(test)]
 mod tests {
+    use kvtls_core::resources::Untyped;
     use serde_json::json;
 
     use super::*;
-    use crate::resources::Untyped;
 
     #[test]
     fn a_write_and_its_echo_may_arrive_in_either_order() {

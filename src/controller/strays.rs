@@ -7,13 +7,15 @@ use std::{
 };
 
 use kube::api::ListParams;
+use kvtls_core::{
+    annotations,
+    backoff::Backoff,
+    resources::{ApiType, Kind, Metadata, Object, ObjectId, Untyped},
+};
 
 use super::Context;
 use crate::{
-    annotations,
-    backoff::Backoff,
     cluster::{ApiError, Receipt, Write},
-    resources::{ApiType, Kind, Metadata, Object, ObjectId, Untyped},
     share::Share,
 };
 

@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kvtls_x509::Version;
-
-use super::Context;
-use crate::{
+use kvtls_core::{
     annotations,
     decide::{self, VaultFollowUp, requeue::Wake},
     fingerprint::fingerprint,
@@ -13,8 +10,11 @@ use crate::{
     problem::{Problem, VaultFailure, VaultProblem},
     resources::Object,
     source::CertificateUri,
-    vault::{Identity, Subscription},
 };
+use kvtls_x509::Version;
+
+use super::Context;
+use crate::vault::{Identity, Subscription};
 
 #[derive(Default)]
 pub(super) struct Subscriptions(Vec<ForSecret>);

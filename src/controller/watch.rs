@@ -10,6 +10,12 @@ use kube::{
     Api,
     runtime::watcher::{self, Event, watcher},
 };
+use kvtls_core::{
+    backoff::Backoff,
+    key::Key,
+    resources::{ApiType, Guarded, Kind, ownership},
+    settings::{Settings, UseIngressTls},
+};
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::watch::Receiver,
@@ -18,11 +24,7 @@ use tokio::{
 
 use super::server_state::ServerState;
 use crate::{
-    backoff::Backoff,
     cluster::{ApiError, PAGE_SIZE},
-    key::Key,
-    resources::{ApiType, Guarded, Kind, ownership},
-    settings::{Settings, UseIngressTls},
     telemetry::Readiness,
 };
 

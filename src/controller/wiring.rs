@@ -4,6 +4,12 @@ use std::{future::ready, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::runtime::{Config, Controller, controller, reflector, watcher::Event};
+use kvtls_core::{
+    decide,
+    key::Key,
+    plan::Scope,
+    resources::{ApiType, IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount},
+};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -16,12 +22,6 @@ use super::{
     store::{Change, Store},
     strays,
     watch::{Update, Watch, WatchEvent},
-};
-use crate::{
-    decide,
-    key::Key,
-    plan::Scope,
-    resources::{ApiType, IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount},
 };
 
 /// Admission is the real limit. This one only keeps a burst of timers from becoming as many tasks at once.

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kvtls_core::{key::Key, resources::ApiType};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -9,11 +10,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{
-    cluster::{ApiError, Cluster, Write},
-    key::Key,
-    resources::ApiType,
-};
+use crate::cluster::{ApiError, Cluster, Write};
 
 /// Well within a pod's grace period.
 const LAST_WRITES: Duration = Duration::from_secs(10);

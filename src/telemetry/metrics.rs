@@ -3,6 +3,12 @@
 use std::{cmp::Reverse, collections::HashSet};
 
 use jiff::Timestamp;
+use kvtls_core::{
+    decide::Standing,
+    health::{Rotation, Verdict},
+    resources::{Kind, ObjectId},
+    source::CertificateUri,
+};
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode,
@@ -13,13 +19,6 @@ use prometheus_client::{
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
-};
-
-use crate::{
-    decide::Standing,
-    health::{Rotation, Verdict},
-    resources::{Kind, ObjectId},
-    source::CertificateUri,
 };
 
 type Labels = [(&'static str, String); 2];

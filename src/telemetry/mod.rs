@@ -6,13 +6,12 @@ mod server;
 
 use std::io::{IsTerminal, stderr};
 
+use kvtls_core::settings::{LogFormat, LogLevel};
 pub(crate) use metrics::{Metrics, VaultRequests};
 pub(crate) use readiness::Readiness;
 pub(crate) use server::serve;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
-
-use crate::settings::{LogFormat, LogLevel};
 
 pub(crate) fn start_logging(format: LogFormat, level: LogLevel) {
     let level = match level {

@@ -7,6 +7,12 @@ use std::{
 };
 
 use jiff::Timestamp;
+use kvtls_core::{
+    backoff::Backoff,
+    problem::{Problem, VaultProblem},
+    resources::ObjectId,
+    source::CertificateUri,
+};
 use kvtls_x509::{Unusable, Version};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -17,13 +23,7 @@ use tokio::{
 };
 
 use super::{Content, Identity, Reader, pace::Turn, reader::Fetched};
-use crate::{
-    backoff::Backoff,
-    problem::{Problem, VaultProblem},
-    resources::ObjectId,
-    share::Permit,
-    source::CertificateUri,
-};
+use crate::share::Permit;
 
 /// The shortest time between two reads of one entry, however often a refresh is asked for.
 const SPACING: Duration = Duration::from_secs(1);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::resources::ServiceAccount;
+use kvtls_core::resources::ServiceAccount;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Identity {

@@ -21,20 +21,21 @@ pub(crate) use entry::Subscription;
 use entry::{Entry, Wake};
 pub(crate) use identity::Identity;
 use kvtls_x509::{CaVersion, Version};
+
 use limits::Limits;
 use pace::Pace;
 use reader::Reader;
 pub(crate) use sign_in::SetupError;
 
-use crate::{
-    cluster::Cluster,
+use kvtls_core::{
     problem::{VaultFailure, VaultProblem},
     resources::ObjectId,
     settings::Settings,
     shared::Shared,
     source::CertificateUri,
-    telemetry::Metrics,
 };
+
+use crate::{cluster::Cluster, telemetry::Metrics};
 use sign_in::{Credential, SignIn};
 
 type Entries<T> = Shared<(Identity, CertificateUri), Entry<T>>;

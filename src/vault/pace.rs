@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kvtls_core::{backoff::Backoff, problem::VaultFailure};
 use parking_lot::Mutex;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -10,8 +11,6 @@ use tokio::{
 
 use super::Limits;
 use crate::{
-    backoff::Backoff,
-    problem::VaultFailure,
     share::{Permit, Share},
     telemetry::VaultRequests,
 };

@@ -9,13 +9,13 @@ use azure_core::{
 use azure_security_keyvault_secrets::{
     SecretClient, SecretClientOptions, models::SecretClientGetSecretOptions,
 };
+use kvtls_core::{problem::VaultFailure, source::CertificateUri};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use super::{Credential, Pace, pace::Turn, transport::failure_in};
-use crate::{problem::VaultFailure, source::CertificateUri};
 
 /// Every cloud has this one. The sovereign clouds can lag behind the SDK's default.
 const API_VERSION: &str = "7.4";

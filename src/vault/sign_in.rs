@@ -17,20 +17,20 @@ use azure_identity::{
     ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
     WorkloadIdentityCredentialOptions,
 };
-use tokio::sync::Mutex;
-
-use super::{
-    Identity,
-    transport::{Http, carry, failure_in},
-};
-use crate::{
-    cluster::Cluster,
+use kvtls_core::{
     key::Key,
     problem::VaultFailure,
     resources::ServiceAccount,
     settings::{Cloud, Settings},
     text,
 };
+use tokio::sync::Mutex;
+
+use super::{
+    Identity,
+    transport::{Http, carry, failure_in},
+};
+use crate::cluster::Cluster;
 
 /// The workload identity webhook asks for this audience in every cloud, so federated credentials expect it.
 const AUDIENCE: &str = "api://AzureADTokenExchange";

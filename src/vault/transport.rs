@@ -6,9 +6,8 @@ use azure_core::{
     error::ErrorKind,
     http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport},
 };
+use kvtls_core::{problem::VaultFailure, text};
 use serde_json::Value;
-
-use crate::{problem::VaultFailure, text};
 
 const MAX_REPLY: usize = 1 << 20;
 

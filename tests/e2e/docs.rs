@@ -92,7 +92,10 @@ fn the_reference_has_every_flag_and_chart_value_and_no_other() {
 
 #[test]
 fn troubleshooting_has_a_row_for_each_reason() {
-    let (source, page) = (read("src/problem/mod.rs"), read("docs/troubleshooting.md"));
+    let (source, page) = (
+        read("crates/core/src/problem/mod.rs"),
+        read("docs/troubleshooting.md"),
+    );
     let reasons = source
         .split("enum Reason {")
         .nth(1)

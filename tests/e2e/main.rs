@@ -16,7 +16,6 @@ mod holds;
 mod host_conflicts;
 mod identity;
 mod issuers;
-mod layering;
 mod leader;
 mod migration;
 mod mutual_tls;

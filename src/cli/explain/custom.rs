@@ -1,14 +1,14 @@
 //! What `explain` adds for our own resources: their spec, and their `ca.crt`.
 
-use kvtls_x509::Usage;
-
-use super::{Failure, Findings, Reader};
-use crate::{
-    cli::output,
+use kvtls_core::{
     naming,
     resources::{ApiType, BundleTarget, Custom, Object, Secret},
     text::quoted,
 };
+use kvtls_x509::Usage;
+
+use super::{Failure, Findings, Reader};
+use crate::cli::output;
 
 impl Reader<'_> {
     pub(super) async fn bundle_target(

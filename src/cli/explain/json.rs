@@ -1,9 +1,9 @@
 //! The findings for scripts: add fields, but never rename one.
 
+use kvtls_core::{plan::Slot, problem::Problem};
 use serde_json::{Value, json};
 
 use super::{Findings, Notice, SecretFinding};
-use crate::{plan::Slot, problem::Problem};
 
 impl Findings<'_> {
     pub(super) fn json(&self) -> Value {

@@ -10,18 +10,7 @@ use std::{process::ExitCode, sync::Arc, time::Instant};
 use clap::Args;
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 use kube::api::ListParams;
-use kvtls_x509::CertInfo;
-use serde::de::DeserializeOwned;
-
-use super::{
-    Connection, Exit, Failure,
-    installed::{Installed, Instance},
-    output::{self, TextFormat},
-    surroundings::Surroundings,
-    target::{self, Target},
-};
-use crate::{
-    cluster::Cluster,
+use kvtls_core::{
     decide::{
         self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, SecretStatus,
         VaultSlot, write::Output,
@@ -33,6 +22,17 @@ use crate::{
     resources::{self, ApiType, BundleTarget, Guarded, Kind, Object, Secret, Versions},
     source::Source,
 };
+use kvtls_x509::CertInfo;
+use serde::de::DeserializeOwned;
+
+use super::{
+    Connection, Exit, Failure,
+    installed::{Installed, Instance},
+    output::{self, TextFormat},
+    surroundings::Surroundings,
+    target::{self, Target},
+};
+use crate::cluster::Cluster;
 
 /// Show each step of the decision for one object, and what to do next
 #[derive(Args)]

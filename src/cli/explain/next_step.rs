@@ -1,14 +1,15 @@
 //! The one thing to do next: the fix for the first step of the decision that does not pass.
 
-use super::Findings;
-use crate::{
+use kvtls_core::{
     annotations,
-    cli::output,
     health::Verdict,
     plan::{Plan, Scope},
     problem::{Problem, Reason},
     resources::{ClassRef, Kind},
 };
+
+use super::Findings;
+use crate::cli::output;
 
 /// What only the operator can know while TLS is still being served, so it shows nowhere but in a Warning.
 const HIDDEN: [Reason; 5] = [

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use kvtls_x509::CertInfo;
-
-use super::{Findings, Notice, SecretFinding};
-use crate::{
+use kvtls_core::{
     annotations::{self, Annotations},
-    cli::{chain, output},
     plan::{Plan, Slot},
     problem::Problem,
     text::{listed, quoted},
 };
+use kvtls_x509::CertInfo;
+
+use super::{Findings, Notice, SecretFinding};
+use crate::cli::{chain, output};
 
 const MAX_CHAINS: usize = 5;
 const MAX_PLACES: usize = 20;

@@ -12,17 +12,17 @@ use kube::{
     core::{Selector, SelectorExt},
     runtime::{WatchStreamExt, watcher},
 };
-use row::Row;
-use serde::de::IgnoredAny;
-use tokio::time::{sleep, timeout};
-
-use super::{Connection, Exit, Failure, installed::Installed, output, target};
-use crate::{
-    cluster::Cluster,
+use kvtls_core::{
     health::{Health, Verdict},
     resources::{ApiType, Kind, Untyped},
     settings, text,
 };
+use serde::de::IgnoredAny;
+use tokio::time::{sleep, timeout};
+
+use super::{Connection, Exit, Failure, installed::Installed, output, target};
+use crate::cluster::Cluster;
+use row::Row;
 
 /// Secrets are not watched, so that no key travels. A rotation shows after this long.
 const LOOK_AGAIN: Duration = Duration::from_secs(15);

@@ -4,14 +4,8 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use kube::api::ListParams;
-use kvtls_x509::Host;
-use serde::Serialize;
-
-use super::table::short;
-use crate::{
+use kvtls_core::{
     annotations,
-    cli::Failure,
-    cluster::Cluster,
     health::{Health, Rotation, Verdict},
     key::Key,
     plan::{Plan, Scope},
@@ -21,6 +15,11 @@ use crate::{
     },
     source::Source,
 };
+use kvtls_x509::Host;
+use serde::Serialize;
+
+use super::table::short;
+use crate::{cli::Failure, cluster::Cluster};
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(PartialEq, Serialize)]

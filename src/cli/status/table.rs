@@ -1,16 +1,16 @@
 //! The rows as a table.
 
 use jiff::Timestamp;
-
-use super::row::Row;
-use crate::{
-    cli::{
-        output::{self, or_dash},
-        versions::abbreviated,
-    },
+use kvtls_core::{
     health::{Rotation, Verdict},
     source::CertificateUri,
     text,
+};
+
+use super::row::Row;
+use crate::cli::{
+    output::{self, or_dash},
+    versions::abbreviated,
 };
 
 /// A wide one cuts nothing short.

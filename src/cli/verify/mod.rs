@@ -9,6 +9,15 @@ use clap::Args;
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
 use kube::api::ListParams;
+use kvtls_core::{
+    decide::handshakes::{self, Question, Stranger},
+    health::Health,
+    key::Key,
+    plan::{Plan, Proxy, Scope},
+    resources::{ApiType, Kind, Object, ObjectId, Secret, Untyped},
+    source::Address,
+    text::quoted,
+};
 use kvtls_x509::{CertInfo, Chain, Host, Usage};
 
 use super::{
@@ -20,14 +29,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    decide::handshakes::{self, Question, Stranger},
     handshake::{self, Unreached},
-    health::Health,
-    key::Key,
-    plan::{Plan, Proxy, Scope},
-    resources::{ApiType, Kind, Object, ObjectId, Secret, Untyped},
-    source::Address,
-    text::quoted,
 };
 use row::{Outcome, Row};
 

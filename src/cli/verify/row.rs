@@ -1,9 +1,10 @@
 //! What `verify` found for one host at one address, and how that is printed.
 
+use kvtls_core::{health::Verdict, problem::Instead, resources::Kind};
 use kvtls_x509::{CheckResult, Summary};
 use serde::Serialize;
 
-use crate::{cli::output, health::Verdict, problem::Instead, resources::Kind};
+use crate::cli::output;
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Clone, Serialize)]

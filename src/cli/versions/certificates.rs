@@ -8,20 +8,17 @@ use std::{
 
 use clap::Args;
 use jiff::Timestamp;
+use kvtls_core::{health::Rotation, settings, text};
 use serde::Serialize;
 
 use super::{
     abbreviated,
     inventory::{self, VaultSecret},
 };
-use crate::{
-    cli::{
-        Connection, Exit,
-        installed::Installed,
-        output::{self, Format},
-    },
-    health::Rotation,
-    settings, text,
+use crate::cli::{
+    Connection, Exit,
+    installed::Installed,
+    output::{self, Format},
 };
 
 /// List each vault certificate and version in use, the first to expire first

@@ -9,6 +9,7 @@ use std::{
 use clap::Args;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use kvtls_core::{key::Key, resources::ApiType, settings, text::listed};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -21,10 +22,6 @@ use super::{
 use crate::{
     cli::{Connection, Exit, Failure, installed::Installed, output},
     cluster::{Cluster, Receipt, Write},
-    key::Key,
-    resources::ApiType,
-    settings,
-    text::listed,
 };
 
 const CONCURRENCY: usize = 16;

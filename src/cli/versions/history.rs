@@ -4,20 +4,17 @@ use std::{cmp::Reverse, collections::BTreeMap, process::ExitCode};
 
 use clap::Args;
 use jiff::Timestamp;
+use kvtls_core::{source::CertificateUri, text};
 use serde::Serialize;
 
 use super::{
     abbreviated,
     inventory::{Selection, VaultSecret},
 };
-use crate::{
-    cli::{
-        Connection, Exit,
-        installed::Installed,
-        output::{self, Format},
-    },
-    source::CertificateUri,
-    text,
+use crate::cli::{
+    Connection, Exit,
+    installed::Installed,
+    output::{self, Format},
 };
 
 /// List the versions that were served, and any that is held back, the newest first

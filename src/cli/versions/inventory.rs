@@ -5,17 +5,19 @@ use std::collections::HashMap;
 use clap::Args;
 use jiff::Timestamp;
 use kube::api::ListParams;
-
-use crate::{
+use kvtls_core::{
     annotations,
-    cli::{Failure, installed::Installed, output, target},
-    cluster::Cluster,
     health::Health,
     key::Key,
     plan::Scope,
     resources::{ApiType, Kind, Metadata, ObjectId, Ownership, Untyped, Versions, ownership},
     source::CertificateUri,
     text::quoted,
+};
+
+use crate::{
+    cli::{Failure, installed::Installed, output, target},
+    cluster::Cluster,
 };
 
 pub(super) struct VaultSecret {

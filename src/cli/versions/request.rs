@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
-
-use super::{abbreviated, inventory::VaultSecret};
-use crate::{
+use kvtls_core::{
     annotations, health::Verdict, resources::history::Entry, source::CertificateUri, text::quoted,
 };
+
+use super::{abbreviated, inventory::VaultSecret};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Request {
@@ -198,10 +198,10 @@ impl Request {
 
 #[cfg(test)]
 mod tests {
+    use kvtls_core::health::Health;
     use serde_json::json;
 
     use super::*;
-    use crate::health::Health;
 
     const WEB: &str = "https://shop.vault.azure.net/certificates/web";
 

@@ -14,6 +14,13 @@ use std::{
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use kvtls_core::{
+    decide::handshakes::{self, Stranger},
+    plan::{Plan, Proxy},
+    problem::{Instead, Problem},
+    resources::{Kind, Object, ObjectId},
+    settings::Probe,
+};
 use kvtls_x509::{CertInfo, Chain, Usage};
 use parking_lot::Mutex;
 use tokio::{
@@ -22,14 +29,7 @@ use tokio::{
 };
 
 use super::{Context, admission::Priority, hosts};
-use crate::{
-    decide::handshakes::{self, Stranger},
-    handshake::{self, Unreached},
-    plan::{Plan, Proxy},
-    problem::{Instead, Problem},
-    resources::{Kind, Object, ObjectId},
-    settings::Probe,
-};
+use crate::handshake::{self, Unreached};
 use schedule::{Finding, Outcome, Schedule, Subject, Turn};
 
 /// 20 handshakes a second.

@@ -7,16 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kvtls_x509::Chain;
-
-use super::SPACING;
-use crate::{
+use kvtls_core::{
     decide::streak::Streak,
     key::Key,
     plan::Proxy,
     problem::{HostProblem, Instead, Problem},
     resources::ObjectId,
 };
+use kvtls_x509::Chain;
+
+use super::SPACING;
 
 /// Time for a proxy to load a Secret, usually.
 const AFTER_A_WRITE: Duration = Duration::from_secs(2);
@@ -232,10 +232,10 @@ impl Host {
 
 #[cfg(test)]
 mod tests {
+    use kvtls_core::resources::Kind;
     use testbed::pki::Leaf;
 
     use super::*;
-    use crate::resources::Kind;
 
     fn id(name: &str) -> ObjectId {
         ObjectId {

@@ -46,6 +46,11 @@ pub fn project(path: &str) -> PathBuf {
         .join(path)
 }
 
+/// For a test that moves the monotonic clock by hand, and so does not care where it starts.
+pub fn some_instant() -> std::time::Instant {
+    std::time::Instant::now()
+}
+
 /// A folder of other projects' data, if it has been put beside the checkout.
 pub fn outside_data(folder: &str) -> Option<PathBuf> {
     Some(project("../shared").join(folder)).filter(|path| path.is_dir())

@@ -1,0 +1,136 @@
+//! Every annotation and label key that kvtls reads or writes.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
+
+use crate::shared::Interned;
+
+// What people set on an Ingress, Gateway or ListenerSet. The first three are App Routing's.
+pub const MANAGED: &str = "kubernetes.azure.com/tls-cert-keyvault-managed";
+pub const URI: &str = "kubernetes.azure.com/tls-cert-keyvault-uri";
+pub const SERVICE_ACCOUNT: &str = "kubernetes.azure.com/tls-cert-service-account";
+pub const HOST_OVERRIDES: &str = "kvtls.dev/host-overrides";
+pub const CERT_MANAGER: &str = "kvtls.dev/cert-manager";
+pub const ISSUER: &str = "kvtls.dev/issuer";
+pub const SECRET_NAME: &str = "kvtls.dev/secret-name";
+pub const REFRESH: &str = "kvtls.dev/refresh";
+pub const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
+/// With one of these, cert-manager itself fills every Secret that the object refers to.
+pub const COMPETING: [&str; 2] = ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer"];
+
+// What we write on those objects.
+pub const HEALTH: &str = "kvtls.dev/health";
+pub const HEALTH_MESSAGE: &str = "kvtls.dev/health-message";
+pub const REFRESHED: &str = "kvtls.dev/refreshed";
+/// The class under which the object is managed. It tells an object that left our class from one that another kvtls
+/// instance looks after.
+pub const CLASS: &str = "kvtls.dev/class";
+/// The `--label-selector` of the instance that manages it. It tells an object that left our selector in the same way.
+pub const SELECTOR: &str = "kvtls.dev/selector";
+pub const WRITTEN: [&str; 5] = [HEALTH, HEALTH_MESSAGE, REFRESHED, CLASS, SELECTOR];
+/// The references that we displaced. It outlasts a release, since it is the way back.
+pub const PREVIOUS_TLS: &str = "kvtls.dev/previous-tls";
+
+// What we write on our Secrets and Certificates.
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const MANAGED_BY_US: &str = "kvtls";
+pub const OWNER: &str = "kvtls.dev/owner";
+pub const SOURCE: &str = "kvtls.dev/source";
+pub const VERSION: &str = "kvtls.dev/version";
+pub const EXPIRES: &str = "kvtls.dev/expires";
+pub const HISTORY: &str = "kvtls.dev/history";
+/// The id of the version that is being held back.
+pub const HELD: &str = "kvtls.dev/held";
+/// It was there before its owner, and others may depend on it, so it is never deleted.
+pub const ADOPTED: &str = "kvtls.dev/adopted";
+/// The URIs that `ca.crt` was made from, each with its version. It is on our ConfigMaps too.
+pub const CA_SOURCES: &str = "kvtls.dev/ca-sources";
+/// Which labels and annotations a `secretTemplate` has set, so that they can be taken off again.
+pub const TEMPLATE: &str = "kvtls.dev/template";
+
+// What people set on a Secret.
+pub const ADOPT: &str = "kvtls.dev/adopt";
+pub const PIN: &str = "kvtls.dev/pin";
+pub const APPROVE: &str = "kvtls.dev/approve";
+
+// Other projects' keys.
+pub const ACME_SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
+pub const ISTIO_VERSION: &str = "gateway.istio.io/controller-version";
+pub const NGINX_SECRETS: [&str; 2] = [
+    "nginx.ingress.kubernetes.io/auth-tls-secret",
+    "nginx.ingress.kubernetes.io/proxy-ssl-secret",
+];
+pub const CSI_LABEL: &str = "secrets-store.csi.k8s.io/managed";
+pub const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
+pub const CLIENT_ID: &str = "azure.workload.identity/client-id";
+pub const TENANT_ID: &str = "azure.workload.identity/tenant-id";
+
+fn known() -> impl Iterator<Item = &'static str> {
+    let read = [
+        MANAGED,
+        URI,
+        SERVICE_ACCOUNT,
+        HOST_OVERRIDES,
+        CERT_MANAGER,
+        ISSUER,
+        SECRET_NAME,
+        REFRESH,
+        LEGACY_CLASS,
+    ];
+    read.into_iter()
+        .chain(COMPETING)
+        .chain(WRITTEN)
+        .chain([PREVIOUS_TLS])
+}
+
+/// Whether a key looks like one of ours and is not.
+pub fn is_misspelt(key: &str) -> bool {
+    ["kvtls.dev/", "kubernetes.azure.com/tls-cert-"]
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
+        && known().all(|known| known != key)
+}
+
+/// The annotations of a managed object that mean something to us. The rest would only fill the cache.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Annotations(Arc<Pairs>);
+
+type Pairs = Box<[(&'static str, Box<str>)]>;
+
+/// The objects that share a certificate nearly always share all of these.
+static SETS: LazyLock<Interned<Pairs>> = LazyLock::new(Interned::default);
+
+impl Annotations {
+    pub fn select(all: &BTreeMap<String, String>) -> Self {
+        let pairs = known().filter_map(|key| Some((key, all.get(key)?.as_str().into())));
+        Self(SETS.intern(pairs.collect::<Pairs>()))
+    }
+
+    /// The value exactly as stored.
+    pub fn raw(&self, key: &str) -> Option<&str> {
+        self.0
+            .iter()
+            .find(|(known, _)| *known == key)
+            .map(|(_, value)| &**value)
+    }
+
+    /// The value trimmed. An empty value counts as a missing one.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.raw(key)
+            .map(str::trim)
+            .filter(|value| !value.is_empty())
+    }
+
+    /// `true` or `false` in any case. Any other value is the error.
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, &str> {
+        self.get(key)
+            .map(|value| value.to_ascii_lowercase().parse().map_err(|_| value))
+            .transpose()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.0.iter().map(|(key, value)| (*key, &**value))
+    }
+}

@@ -1,0 +1,193 @@
+//! Everything that a decision may depend on, gathered once.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use jiff::Timestamp;
+use kvtls_x509::{CaVersion, CertInfo, hold::Borrower};
+
+use super::{Candidate, ObjectState};
+use crate::{
+    plan::Neighbour,
+    problem::{Problem, VaultFailure},
+    resources::{ApiType, BundleTarget, CertManagerCertificate, ObjectId, Ownership, Secret, Tls},
+    settings::Settings,
+    source::CertificateUri,
+};
+
+/// One reading of both clocks. Certificates go by the first, and waits by the second.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub wall: Timestamp,
+    pub monotonic: Instant,
+}
+
+pub struct Observed<'a> {
+    pub now: Now,
+    pub settings: &'a Settings,
+    pub state: ObjectState,
+    /// One for each slot of the plan.
+    pub slots: Vec<ObservedSlot>,
+    /// By name, the Secrets that the spec still refers to, that the plan has no slot for, and that we have a copy of.
+    pub unplanned: Vec<(String, VaultSlot)>,
+    /// By name, what is in the Secrets that hosts are about to leave under `--safe-cutover`.
+    pub serving_now: BTreeMap<String, Leaving>,
+    pub erased: Option<ErasedTls>,
+    /// With other objects, over its hosts.
+    pub conflicts: Vec<Problem>,
+    /// What the probe has found. It never bears on the verdict, or one wrong address would degrade a whole class.
+    pub not_served: Option<Problem>,
+    /// For a resource that asks for a `ca.crt`.
+    pub bundle: Option<ObservedBundle>,
+    /// The Certificates, and then the Secrets and ConfigMaps, that name the object as their owner.
+    pub owned: Vec<Owned>,
+}
+
+pub struct Leaving {
+    pub info: Arc<CertInfo>,
+    /// Those that it serves, in order.
+    pub places: Vec<usize>,
+}
+
+/// TLS that the object had when it was last seen, and that an update has erased.
+#[derive(Clone)]
+pub struct ErasedTls {
+    pub tls: Tls,
+    /// The same update opted the object in, so nobody meant to give that TLS up.
+    pub is_by_opt_in: bool,
+    /// `kvtls.dev/previous-tls` as it was, since a `kubectl replace` erases that too.
+    pub previous_tls: Option<Box<str>>,
+}
+
+pub enum ObservedSlot {
+    Vault(Box<VaultSlot>),
+    Issuer(IssuerSlot),
+}
+
+#[derive(Default)]
+pub struct VaultSlot {
+    pub secret: Option<ObservedSecret>,
+    /// The API server has just said that there is none.
+    pub is_absent: bool,
+    /// Another object with a better claim to the name, while there is no Secret to say whose it is.
+    pub rival: Option<ObjectId>,
+    /// The Secret names another object as its owner, and that no longer exists.
+    pub is_orphaned: bool,
+    pub borrowers: Vec<Borrower>,
+    /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
+    pub latest: Option<Candidate>,
+    pub problem: Option<Problem>,
+    /// A refresh has been asked for, and that answer is not its result yet.
+    pub is_refreshing: bool,
+    /// What we last put in the Secret. It stands in for one that someone has since deleted or damaged.
+    pub copy: Option<Candidate>,
+    /// The vault's answers for the other versions that the last reconcile asked for.
+    pub by_id: BTreeMap<String, Result<Candidate, Problem>>,
+    /// What our other Secrets hold from the same URI, if this one may have to start from that.
+    pub served: Vec<ServedVersion>,
+    /// One with a valid certificate that ours would compete with. It is looked for only when ours is out of date.
+    pub endangered: Option<Neighbour>,
+}
+
+#[derive(Clone)]
+pub struct ServedVersion {
+    pub id: String,
+    pub info: Arc<CertInfo>,
+    pub mark: Mark,
+    pub is_in_namespace: bool,
+}
+
+/// Whether a person has asked for the version that a Secret holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    Plain,
+    Pinned,
+    Approved,
+}
+
+pub struct ObservedSecret {
+    pub stored: Arc<Secret>,
+    /// `None` when a proxy could not load it.
+    pub info: Option<Arc<CertInfo>>,
+}
+
+#[derive(Default)]
+pub struct IssuerSlot {
+    pub certificate: Option<Arc<CertManagerCertificate>>,
+    /// The one that cert-manager fills.
+    pub secret: Option<Arc<Secret>>,
+}
+
+#[derive(Default)]
+pub struct ObservedBundle {
+    /// One for each of the plan's.
+    pub sources: Vec<CaSource>,
+    pub is_refreshing: bool,
+    pub target: Option<BundleTarget>,
+}
+
+pub struct CaSource {
+    pub uri: CertificateUri,
+    /// `None` until the vault has answered.
+    pub answer: Option<Result<Arc<CaVersion>, Problem>>,
+}
+
+/// A Secret, ConfigMap or Certificate of ours.
+#[derive(Clone, Debug)]
+pub struct Owned {
+    pub api_type: ApiType,
+    pub name: String,
+    pub ownership: Ownership,
+    /// The other watched objects that refer to it, in any namespace.
+    pub borrowers: Vec<ObjectId>,
+}
+
+impl<'a> Observed<'a> {
+    /// With nothing seen yet.
+    pub fn new(settings: &'a Settings, state: ObjectState, now: Now) -> Self {
+        Self {
+            now,
+            settings,
+            state,
+            slots: Vec::new(),
+            unplanned: Vec::new(),
+            serving_now: BTreeMap::new(),
+            erased: None,
+            conflicts: Vec::new(),
+            not_served: None,
+            bundle: None,
+            owned: Vec::new(),
+        }
+    }
+}
+
+impl VaultSlot {
+    pub(super) fn stored(&self) -> Option<&Secret> {
+        self.secret.as_ref().map(|secret| &*secret.stored)
+    }
+
+    pub(super) fn in_place(&self) -> Option<&Arc<CertInfo>> {
+        self.secret.as_ref()?.info.as_ref()
+    }
+
+    /// A version that is out of date, and that would be published since nothing valid is in place.
+    pub fn out_of_date_candidate(&self, now: Timestamp) -> Option<&Candidate> {
+        let next = self.latest.as_ref().or(self.copy.as_ref())?;
+        let is_in_date = |info: &CertInfo| info.leaf_validity.contains(now);
+        let stays = self
+            .in_place()
+            .is_some_and(|present| is_in_date(present) || present.has_same_leaf(&next.info));
+        (!is_in_date(&next.info) && !stays).then_some(next)
+    }
+
+    /// The vault answers, and an earlier version may be of use where the newest is of none.
+    pub(super) fn is_newest_useless(&self) -> bool {
+        self.problem.as_ref().is_some_and(|problem| {
+            matches!(problem, Problem::Unusable { .. })
+                || problem.vault_failure() == Some(&VaultFailure::Disabled)
+        })
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.latest.is_none() && self.problem.is_none()
+    }
+}

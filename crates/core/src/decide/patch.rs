@@ -1,0 +1,461 @@
+//! The one patch to the object itself: its TLS, our annotations and our finalizer.
+
+use std::time::Duration;
+
+use super::{
+    Event, ObjectState, Observed, cutover::SpecPatch, health, leftovers, state::Rival,
+    write_backoff::WriteBackoff,
+};
+use crate::{
+    annotations as key,
+    fingerprint::fingerprint,
+    health::Health,
+    plan::{Plan, Scope},
+    problem::{Problem, Reason},
+    resources::{Object, Patch, Tls},
+    text::{listed, quoted},
+};
+
+/// All of an object's annotations together may be 256 KiB.
+const MAX_PREVIOUS_TLS: usize = 64 << 10;
+
+pub struct ObjectPatch {
+    pub edit: Patch,
+    /// For the log. It completes "would …".
+    pub action: &'static str,
+    /// To send once the patch has been written, as is the state to keep.
+    pub event: Option<Event>,
+    pub state: ObjectState,
+}
+
+/// What our annotations on the object are to say, or its status.
+pub(super) struct Status<'a> {
+    pub health: Option<&'a Health>,
+    /// A refresh cannot be answered yet.
+    pub is_refreshing: bool,
+    /// To the status of one of our own resources.
+    pub edit: Patch,
+}
+
+pub(super) enum Step {
+    Nothing,
+    /// A fight with another writer holds the patch back for this long.
+    Defer(Duration),
+    Send(Box<ObjectPatch>),
+}
+
+impl ObjectPatch {
+    /// One that has no bearing on the state.
+    pub(super) fn plain(edit: Patch, action: &'static str, state: &ObjectState) -> Self {
+        Self {
+            edit,
+            action,
+            event: None,
+            state: state.clone(),
+        }
+    }
+}
+
+/// `state` is the next one, as far as it has been decided.
+pub(super) fn decide(
+    object: &Object,
+    plan: &Plan,
+    observed: &Observed,
+    change: SpecPatch,
+    status: Status,
+    state: &ObjectState,
+) -> Step {
+    let spec = change.patch.clone();
+    let is_ours = |secret: &str| leftovers::is_ours(object, plan, observed, secret);
+    let displaced = if spec.is_empty() {
+        None
+    } else {
+        object.tls().displaced_by(&change.wanted, &is_ours)
+    };
+    // The status goes first, so that whoever sees a refresh answered finds its verdict.
+    let is_for_the_status = !status.edit.is_empty();
+    let metadata = if is_for_the_status {
+        status.edit
+    } else {
+        metadata(
+            object,
+            plan,
+            observed,
+            status,
+            !spec.is_empty(),
+            displaced.as_ref(),
+        )
+    };
+    if spec.is_empty() && metadata.is_empty() {
+        return Step::Nothing;
+    }
+    let changes_spec = !spec.is_empty();
+    let now = observed.now.monotonic;
+    // Two instances that both take an object for theirs would otherwise undo each other's annotations at full speed.
+    let (repeated, backoff) = if changes_spec {
+        (&spec, state.spec_backoff)
+    } else {
+        (&metadata, state.annotation_backoff)
+    };
+    let attempt = fingerprint(&serde_json::to_string(repeated).unwrap_or_default());
+    let is_erased = changes_spec && change.wanted.erased_in(&object.tls()).is_some();
+    if let Some(wait) = backoff.and_then(|backoff| backoff.wait(attempt, is_erased, now)) {
+        return Step::Defer(wait);
+    }
+
+    let backoff = WriteBackoff::after(backoff, attempt, now);
+    let action = if changes_spec {
+        "update the TLS"
+    } else if is_for_the_status {
+        "update the status"
+    } else {
+        "update the annotations and finalizer"
+    };
+    let mut patch = ObjectPatch::plain(spec.and(metadata), action, state);
+    patch.state.settle(plan.scope);
+    if !changes_spec {
+        patch.state.annotation_backoff = Some(backoff);
+    } else if backoff.is_a_fight(now) {
+        patch.state.spec_backoff = Some(backoff);
+        patch.state.rival = if is_erased {
+            Rival::Eraser
+        } else {
+            Rival::Writer(object.tls_manager.clone())
+        };
+    } else {
+        patch.state.spec_backoff = Some(backoff);
+        patch.event = Some(Event {
+            reason: Reason::TlsUpdated,
+            note: update_note(object, plan, &change, displaced.as_ref()),
+        });
+    }
+    Step::Send(Box::new(patch))
+}
+
+fn metadata(
+    object: &Object,
+    plan: &Plan,
+    observed: &Observed,
+    Status {
+        health,
+        is_refreshing,
+        ..
+    }: Status,
+    changes_spec: bool,
+    displaced: Option<&Tls>,
+) -> Patch {
+    if !health::is_annotated(object, plan) {
+        // Annotations on an object of another class may be those of another kvtls, which records that class.
+        let is_anothers =
+            !plan.class.is_ours && object.annotations.raw(key::CLASS) == plan.class.name.as_deref();
+        return if is_anothers && !observed.state.was_managed {
+            Patch::default()
+        } else {
+            object.release()
+        };
+    }
+    let has_finalizer = observed.settings.finalizer;
+    let refreshed = object.annotations.raw(if is_refreshing {
+        key::REFRESHED
+    } else {
+        key::REFRESH
+    });
+    let is_marked = has_finalizer || health.is_some() || refreshed.is_some();
+    let health = health.filter(|_| !object.id.kind.is_custom());
+    let verdict = health.map(|health| health.verdict.name());
+    let finalizer = if has_finalizer {
+        object.add_finalizer()
+    } else {
+        object.remove_finalizer()
+    };
+    let is_answering = refreshed != object.annotations.raw(key::REFRESHED) && refreshed.is_some();
+    if object.restarts_on_edit && verdict == object.annotations.raw(key::HEALTH) && !is_answering {
+        return finalizer;
+    }
+    let mut wanted = vec![
+        (key::HEALTH, verdict),
+        (
+            key::HEALTH_MESSAGE,
+            health.map(|health| health.message.as_str()),
+        ),
+        (key::REFRESHED, refreshed),
+        (key::CLASS, plan.class.name.as_deref().filter(|_| is_marked)),
+    ];
+    // An object from a release that did not record the selector gets it with its next real change.
+    let is_changing = changes_spec
+        || object.id.kind.is_custom()
+        || !finalizer.is_empty()
+        || !object.annotate(&wanted).is_empty();
+    let selector = observed.settings.selector_text().filter(|_| is_marked);
+    if is_changing || object.annotations.raw(key::SELECTOR).is_some() {
+        wanted.push((key::SELECTOR, selector.as_deref()));
+    }
+    let previous = displaced.and_then(|displaced| previous_tls(object, displaced));
+    let erased = observed
+        .erased
+        .as_ref()
+        .and_then(|erased| erased.previous_tls.as_deref());
+    let previous = previous
+        .as_deref()
+        .or(object.annotations.raw(key::PREVIOUS_TLS))
+        .or(erased);
+    if previous.is_some() {
+        wanted.push((key::PREVIOUS_TLS, previous));
+    }
+    object.annotate(&wanted).and(finalizer)
+}
+
+fn previous_tls(object: &Object, displaced: &Tls) -> Option<String> {
+    let record = match object.previous_tls() {
+        Some(recorded) => recorded.updated_with(displaced.clone()),
+        None => displaced.clone(),
+    };
+    serde_json::to_string(&record)
+        .ok()
+        .filter(|json| json.len() <= MAX_PREVIOUS_TLS)
+}
+
+pub(super) fn verdict_alone(object: &Object, plan: &Plan, health: &Health) -> Patch {
+    object.annotate(&[
+        (key::HEALTH, Some(health.verdict.name())),
+        (key::HEALTH_MESSAGE, Some(&health.message)),
+        (key::CLASS, plan.class.name.as_deref()),
+    ])
+}
+
+pub(super) fn contested(object: &Object, plan: &Plan, observed: &Observed) -> Option<Problem> {
+    let ObjectState {
+        spec_backoff,
+        rival,
+        ..
+    } = &observed.state;
+    let is_a_fight = spec_backoff.is_some_and(|backoff| backoff.is_a_fight(observed.now.monotonic));
+    (is_a_fight && plan.scope == Scope::Managed).then(|| match rival {
+        Rival::Eraser => Problem::Erased(object.id.kind),
+        Rival::Writer(manager) => Problem::Contested {
+            kind: object.id.kind,
+            manager: manager.as_deref().map(str::to_owned),
+        },
+    })
+}
+
+fn update_note(
+    object: &Object,
+    plan: &Plan,
+    change: &SpecPatch,
+    displaced: Option<&Tls>,
+) -> String {
+    let field = object.id.kind.tls_field();
+    let secrets_of = |tls: &Tls| listed(&Vec::from_iter(tls.secrets()), 3);
+    if change.is_a_restoration {
+        return format!(
+            "put {field} back for Secret {}, until each host's new Secret is ready",
+            secrets_of(&change.wanted)
+        );
+    }
+    let secrets: Vec<_> = plan.slots.iter().map(|slot| &slot.secret).collect();
+    let mut note = format!("set {field} for Secret {}", listed(&secrets, 3));
+    if let Some(displaced) = displaced {
+        note += &format!(", displacing Secret {}", secrets_of(displaced));
+        let dropped = displaced.hosts_dropped_by(&change.wanted);
+        if !dropped.is_empty() {
+            note += &format!(" and dropping {}", listed(&dropped, 5));
+        }
+    }
+    if let Some(manager) = object.tls_manager.as_deref().map(quoted) {
+        note += &format!(
+            ", in place of what {manager} had set: remove {field} from that manifest, or name its Secret in {}",
+            key::SECRET_NAME
+        );
+    }
+    note
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use testbed::manifests::{Edit, MANAGED};
+
+    use super::*;
+    use crate::decide::scene::*;
+
+    fn ours(scene: &Scene) -> String {
+        let annotations = scene.object["metadata"]["annotations"]
+            .as_object()
+            .unwrap()
+            .keys();
+        let finalizers = scene.object["metadata"]["finalizers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        let keys = annotations
+            .map(String::as_str)
+            .chain(finalizers)
+            .filter_map(|key| key.strip_prefix("kvtls.dev/"));
+        keys.collect::<Vec<_>>().join(" ")
+    }
+
+    /// docs/configuration.md, "Annotations", and docs/operations.md, "Several instances".
+    #[test]
+    fn our_annotations_and_finalizer_come_and_go_with_the_management() {
+        type Edited = fn(Value) -> Value;
+        let rows: [(&str, Edited, &str); 7] = [
+            ("", |object| object, "health health-message class"),
+            (
+                "--finalizer",
+                |object| object,
+                "health health-message class cleanup",
+            ),
+            (
+                "--label-selector=!hidden",
+                |object| object,
+                "health health-message class",
+            ),
+            (
+                "--label-selector=!hidden --finalizer",
+                |object| object,
+                "health health-message class selector cleanup",
+            ),
+            (
+                "--finalizer",
+                |object| object.annotated(MANAGED, "false"),
+                "",
+            ),
+            ("", |object| object.of_class("nginx"), ""),
+            (
+                "",
+                |object| object.of_class("nginx").annotated(key::CLASS, "nginx"),
+                "health health-message class",
+            ),
+        ];
+        for (row, (flags, edit, expected)) in rows.into_iter().enumerate() {
+            let mut scene = Scene::serving(&good()).flags(flags);
+            scene.restart();
+            scene.object = edit(scene.object);
+            scene.reconcile();
+            assert_eq!(ours(&scene), expected, "row {row}");
+        }
+    }
+
+    #[test]
+    fn what_is_displaced_is_recorded_and_named() {
+        let object = web().with_tls("theirs", &[HOST, "old.example.com"]);
+        let mut scene = Scene::new(object.clone()).vault(&good());
+        let note = scene
+            .reconcile()
+            .decision
+            .patch
+            .unwrap()
+            .event
+            .unwrap()
+            .note;
+        assert_eq!(
+            note,
+            "set spec.tls for Secret keyvault-web, displacing Secret theirs and dropping old.example.com"
+        );
+        scene.object["spec"]["rules"] = testbed::manifests::rules(&["new.example.com"]);
+        scene.reconcile();
+        assert_eq!(
+            scene.object["metadata"]["annotations"][key::PREVIOUS_TLS],
+            object["spec"]["tls"].to_string()
+        );
+    }
+
+    #[test]
+    fn tls_that_is_erased_again_and_again_is_back_at_once_and_blamed_on_no_field() {
+        let mut scene = Scene::serving(&good());
+        let mut notes = Vec::new();
+        for _ in 0..9 {
+            scene.object["spec"]["tls"] = Value::Null;
+            scene.pass(Duration::from_millis(260));
+            notes.extend(
+                scene
+                    .reconcile()
+                    .decision
+                    .events
+                    .into_iter()
+                    .map(|event| event.note),
+            );
+            assert_eq!(scene.tls_secrets(), [SECRET]);
+        }
+        assert!(
+            matches!(&notes[..], [note] if note.starts_with("spec.tls keeps being erased")),
+            "{notes:?}"
+        );
+    }
+
+    /// docs/gateways.md, "Istio".
+    #[test]
+    fn where_an_edit_restarts_the_proxies_only_the_verdict_or_a_refresh_is_worth_one() {
+        use testbed::manifests::{URI, gateway, listener};
+        let edge = gateway("web", &[listener("https", HOST)])
+            .with(&["metadata"], web()["metadata"].take());
+        let istios = edge.clone().annotated(key::ISTIO_VERSION, "5");
+        let fixed = istios
+            .clone()
+            .with(&["spec", "infrastructure", "annotations", "a"], "b");
+        for (object, restarts) in [(edge, false), (istios, true), (fixed, false)] {
+            let mut scene = Scene::new(object).vault_down();
+            assert_eq!(
+                scene
+                    .reconcile()
+                    .warnings()
+                    .contains("GatewayRestartsOnEdit"),
+                restarts
+            );
+            let mut writes_for = |key, value| {
+                scene.object = scene.object.take().annotated(key, value);
+                !scene.reconcile().writes().is_empty()
+            };
+            assert_eq!(
+                [writes_for(URI, "nonsense"), writes_for(key::REFRESH, "now")],
+                [!restarts, true]
+            );
+            scene.object = scene.object.annotated(URI, WEB);
+            scene = scene.vault(&good());
+            scene.reconcile();
+            assert_eq!(scene.verdict(), Some(crate::health::Verdict::Healthy));
+        }
+    }
+
+    #[test]
+    fn a_refresh_is_echoed_only_with_its_result() {
+        let mut scene = Scene::serving(&good());
+        scene.object = scene.object.annotated(key::REFRESH, "now");
+        for (is_refreshing, expected) in [(true, Value::Null), (false, json!("now"))] {
+            scene.is_refreshing = is_refreshing;
+            scene.reconcile();
+            assert_eq!(
+                scene.object["metadata"]["annotations"][key::REFRESHED],
+                expected
+            );
+        }
+    }
+
+    /// docs/troubleshooting.md, `TlsContested`.
+    #[test]
+    fn a_fight_over_the_spec_is_slowed_and_named() {
+        let mut scene = Scene::serving(&good());
+        let mut round = || {
+            scene.object = scene.object.take().with_tls("theirs", &[HOST]);
+            let result = scene.reconcile();
+            format!(
+                "{}|{}{}",
+                !result.writes().is_empty(),
+                result.normal_events(),
+                result.warnings()
+            )
+        };
+        assert_eq!(
+            [(); 5].map(|()| round()),
+            [
+                "true|TlsUpdated",
+                "true|TlsUpdated",
+                "true|",
+                "false|TlsContested",
+                "false|"
+            ]
+        );
+    }
+}

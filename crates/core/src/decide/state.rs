@@ -1,0 +1,111 @@
+//! What one reconcile of an object leaves for the next. A restart loses it and is none the worse.
+
+use std::{sync::Arc, time::Instant};
+
+use super::{events::SentWarning, write_backoff::WriteBackoff};
+use crate::{
+    backoff::Backoff,
+    plan::Scope,
+    resources::{SourcedBundle, Versions},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct ObjectState {
+    /// Until its annotations have been taken off again.
+    pub(super) was_managed: bool,
+    pub(super) secrets: Box<[SecretState]>,
+    /// The last good one, which stands in while a source cannot be read.
+    pub(super) bundle: Option<Arc<SourcedBundle>>,
+    pub(super) spec_backoff: Option<WriteBackoff>,
+    /// Who is on the other side of that fight.
+    pub(super) rival: Rival,
+    pub(super) annotation_backoff: Option<WriteBackoff>,
+    /// Set while the object's patch is being refused, with the Warning about that.
+    pub(super) patch_refusal: Option<Box<[SentWarning]>>,
+    /// Reconciles that failed in a row.
+    pub failures: Backoff,
+    /// Looks in a row at something that no watch tells us of, such as a Secret that is not ours going away.
+    pub rechecks: Backoff,
+    /// Since when the spec has waited for the vault's first answer.
+    pub(super) waiting_since: Option<Instant>,
+    /// Since when another object has disagreed about a host.
+    pub(super) conflicts_since: Option<Instant>,
+    /// The name of each Secret that is to go, and since when.
+    pub(super) unwanted: Box<[(Box<str>, Instant)]>,
+    pub(super) warnings: Box<[SentWarning]>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum Rival {
+    /// It only ever leaves the field out.
+    #[default]
+    Eraser,
+    /// It writes TLS of its own. This is its field manager, if `managedFields` has one.
+    Writer(Option<Box<str>>),
+}
+
+/// The same, for one Secret or Certificate.
+#[derive(Clone, Debug, Default)]
+pub struct SecretState {
+    pub(super) name: Box<str>,
+    pub status: SecretStatus,
+    /// So that it is put back as it was, should someone delete it.
+    pub(super) is_adopted: bool,
+    /// For the same reason.
+    pub(super) versions: Option<Arc<Versions>>,
+    pub(super) backoff: Option<WriteBackoff>,
+    /// When the API server last said that there is none.
+    pub(super) absent_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SecretStatus {
+    /// There is no Secret yet, and no answer from the vault either.
+    #[default]
+    Pending,
+    /// It is ours to write, and as good as its source allows.
+    Ready,
+    /// It is not kvtls's.
+    Foreign,
+    /// It is another object's, so the spec must never point at it.
+    OwnedByAnother,
+    WriteRefused,
+    /// Another writer keeps putting a bad certificate in it.
+    Contested,
+}
+
+impl SecretStatus {
+    /// Something is in the way, and no watch will say when it has gone.
+    pub(super) fn is_obstructed(self) -> bool {
+        !matches!(self, Self::Pending | Self::Ready)
+    }
+}
+
+impl ObjectState {
+    /// An object that is none of our business has nothing worth the memory.
+    pub fn is_needed(&self) -> bool {
+        self.was_managed
+            || self.annotation_backoff.is_some()
+            || self.failures.has_failed()
+            || !self.unwanted.is_empty()
+            || !self.warnings.is_empty()
+    }
+
+    pub(super) fn secret(&self, name: &str) -> SecretState {
+        let known = self
+            .secrets
+            .iter()
+            .find(|secret| &*secret.name == name)
+            .cloned();
+        known.unwrap_or_else(|| SecretState {
+            name: name.into(),
+            ..SecretState::default()
+        })
+    }
+
+    /// The object is as it should be.
+    pub(super) fn settle(&mut self, scope: Scope) {
+        self.was_managed = scope != Scope::Nothing;
+        self.patch_refusal = None;
+    }
+}

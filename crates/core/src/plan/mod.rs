@@ -1,0 +1,412 @@
+//! Decides what an object's TLS should be. Pure: `run`, `plan` and `explain` all ask this one planner.
+
+mod choice;
+mod class;
+mod custom;
+mod fence;
+mod hosts;
+mod issuers;
+mod policy;
+mod rivals;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+pub use choice::Why;
+use choice::{Choice, Intent};
+pub use class::Class;
+use fence::Fence;
+pub use hosts::{HostIndex, Neighbour, Proxy};
+use issuers::IssuerResolver;
+pub use policy::AccessPolicy;
+pub use rivals::holder_of;
+
+use kvtls_x509::Host;
+
+use crate::{
+    annotations, naming,
+    problem::{Problem, Reason},
+    resources::{IngressClass, Kind, Leftover, Listener, Object, Place, Tls},
+    settings::Settings,
+    source::{CertificateUri, PairError, Source},
+};
+
+const MAX_SOURCES: usize = 100;
+pub const MAX_HOSTS: usize = 10_000;
+/// A safe cut-over reads each of them in every reconcile.
+const MAX_SECRETS_TO_LEAVE: usize = 2 * MAX_SOURCES;
+
+#[derive(Debug)]
+pub struct Planner {
+    pub settings: Settings,
+    issuers: IssuerResolver,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FlagError {
+    #[error("in --{flag}, {cause}")]
+    Pairs {
+        flag: &'static str,
+        cause: PairError,
+    },
+    #[error(
+        "--{0} needs the Secrets that --secret-sync=false leaves to others: drop one of the two"
+    )]
+    NeedsSecrets(&'static str),
+}
+
+/// What a plan depends on besides the object and the settings.
+pub struct PlanInputs<'a> {
+    pub ingress_classes: &'a [Arc<IngressClass>],
+    /// The Gateway that a ListenerSet names.
+    pub parent: Option<&'a Object>,
+    pub policy: Option<&'a AccessPolicy>,
+    pub has_cert_manager: bool,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub class: Class,
+    pub scope: Scope,
+    pub slots: Vec<Slot>,
+    /// What `ca.crt` is to be made from. There are none if any of them is refused.
+    pub ca_sources: Vec<CertificateUri>,
+    pub problems: Vec<Problem>,
+    /// The spec stays as it is, and no Secret is added or removed.
+    pub is_frozen: bool,
+    /// The vault Secrets of listeners that have a problem. A mistake says nothing about what is wanted, so they stay.
+    pub spared: Vec<String>,
+    /// The names of the listeners that have not opted in.
+    pub ignored: Vec<String>,
+}
+
+/// How much of an object is ours to look after.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// Another class, or it has not opted in.
+    Nothing,
+    /// It tried to opt in or out with a value that we don't accept.
+    Unclear,
+    /// `--sync-unmanaged`: the Secret, but not the spec.
+    SecretOnly,
+    Managed,
+}
+
+/// One Secret, where it comes from, and the places that it serves.
+#[derive(Debug)]
+pub struct Slot {
+    pub secret: String,
+    /// A person chose that name, so it may be that of anyone's Secret.
+    pub is_named: bool,
+    pub source: Source,
+    pub service_account: Option<String>,
+    pub hosts: Vec<Host>,
+    /// Other hosts that the spec still serves from this Secret, since they cannot move to their own source yet.
+    pub lingering: Vec<Host>,
+    /// Positions in [`Object::places`], and why each has this source.
+    pub places: Vec<(usize, Why)>,
+    /// The first listener that it serves, for messages.
+    pub listener: Option<String>,
+}
+
+impl Planner {
+    pub fn new(settings: Settings) -> Result<Self, FlagError> {
+        if settings.custom_resources && !settings.secret_sync {
+            return Err(FlagError::NeedsSecrets("custom-resources"));
+        }
+        if !settings.probe.is_empty() && !settings.secret_sync {
+            return Err(FlagError::NeedsSecrets("probe"));
+        }
+        Ok(Self {
+            issuers: IssuerResolver::new(&settings)?,
+            settings: settings.tidied(),
+        })
+    }
+
+    pub fn plan(&self, object: &Object, inputs: &PlanInputs) -> Plan {
+        let class = Class::of(object, inputs, &self.settings);
+        let mut plan = Plan {
+            class,
+            scope: Scope::Nothing,
+            slots: vec![],
+            ca_sources: vec![],
+            problems: vec![],
+            is_frozen: false,
+            spared: vec![],
+            ignored: vec![],
+        };
+        if !plan.class.is_ours {
+            return plan;
+        }
+        if let Some(custom) = object.custom() {
+            let fence = Fence {
+                object,
+                settings: &self.settings,
+                policy: inputs.policy,
+            };
+            custom::fill(&mut plan, custom, &fence);
+            return plan;
+        }
+        let intent = Intent::of(object, self, inputs);
+        let places = object.places();
+        let referenced: HashSet<_> = object.references().into_iter().flatten().collect();
+        let mut scope = intent.scope();
+        for (index, place) in places.iter().enumerate() {
+            let Some(choice) = intent.choose(*place) else {
+                plan.ignored
+                    .extend(place.listener.map(|listener| listener.name.clone()));
+                continue;
+            };
+            if scope == Scope::Nothing || place.listener.is_some_and(choice::has_options) {
+                scope = Scope::Managed;
+            }
+            match choice {
+                Ok(choice) => plan.assign(object, index, *place, choice, &referenced),
+                Err(problem) => {
+                    plan.spared.extend(
+                        place
+                            .listener
+                            .map(|listener| listener_secret(object, listener)),
+                    );
+                    plan.note(problem);
+                }
+            }
+        }
+        plan.scope = scope;
+        let excess = if plan.slots.len() > MAX_SOURCES {
+            Some(Problem::TooMany("distinct sources", MAX_SOURCES))
+        } else if object.host_count() > MAX_HOSTS {
+            Some(Problem::TooMany("hosts", MAX_HOSTS))
+        } else {
+            (self.settings.safe_cutover && referenced.len() > MAX_SECRETS_TO_LEAVE).then_some(
+                Problem::TooMany("Secrets in its spec", MAX_SECRETS_TO_LEAVE),
+            )
+        };
+        plan.settle(object, excess.filter(|_| scope == Scope::Managed));
+        if self.settings.safe_cutover
+            || !plan.problems.is_empty()
+            || plan.is_met_by_the_manifest(object)
+        {
+            for slot in &mut plan.slots {
+                slot.lingering = lingering(object, &places, slot);
+            }
+        }
+        plan
+    }
+}
+
+impl Slot {
+    /// Says which listener a problem with this slot is about.
+    pub fn about(&self, problem: Problem) -> Problem {
+        problem.on(self.listener.as_deref())
+    }
+}
+
+impl Plan {
+    /// The object's TLS once it points at the slots. `may_move` is given a slot and a place, and can hold it back.
+    pub fn wanted_tls(
+        &self,
+        object: &Object,
+        kept: &[Leftover],
+        may_move: impl Fn(usize, usize) -> bool,
+    ) -> Tls {
+        if !self.may_change_the_spec(object) {
+            return object.tls();
+        }
+        let mut secrets = vec![None; object.places().len()];
+        for (slot_index, slot) in self.slots.iter().enumerate() {
+            for (index, _) in slot
+                .places
+                .iter()
+                .filter(|(index, _)| may_move(slot_index, *index))
+            {
+                secrets[*index] = Some(slot.secret.as_str());
+            }
+        }
+        object.pointed_at(&secrets, kept)
+    }
+
+    pub fn may_change_the_spec(&self, object: &Object) -> bool {
+        self.scope == Scope::Managed
+            && !self.is_frozen
+            && !object.id.kind.is_custom()
+            && !self.is_met_by_the_manifest(object)
+    }
+
+    /// A spec that names its Secret and sends each host to the right one is left as it is, however its entries are
+    /// split. So a chart keeps its own `tls` block, and no tool conflicts with us.
+    fn is_met_by_the_manifest(&self, object: &Object) -> bool {
+        if !self.slots.iter().any(|slot| slot.is_named) {
+            return false;
+        }
+        let served = object.places_by_secret(&|secret| self.wants(secret));
+        self.slots.iter().all(|slot| {
+            let served = served
+                .get(slot.secret.as_str())
+                .map_or(&[][..], Vec::as_slice);
+            slot.places
+                .iter()
+                .all(|(place, _)| served.binary_search(place).is_ok())
+        })
+    }
+
+    pub fn wants(&self, secret: &str) -> bool {
+        self.slots.iter().any(|slot| slot.secret == secret)
+    }
+
+    pub fn uses_issuers(&self) -> bool {
+        self.slots
+            .iter()
+            .any(|slot| matches!(slot.source, Source::Issuer(_)))
+            || self
+                .problems
+                .iter()
+                .any(|problem| problem.reason() == Reason::IssuerUnavailable)
+    }
+
+    fn assign(
+        &mut self,
+        object: &Object,
+        index: usize,
+        place: Place,
+        choice: Choice,
+        referenced: &HashSet<&str>,
+    ) {
+        let secret = secret_name(object, place, &choice);
+        let is_named = choice.secret_name.is_some();
+        // One past the limit shows that it is exceeded. Room is kept after that for the Secrets that are being served.
+        let room = if referenced.contains(secret.as_str()) {
+            2 * MAX_SOURCES
+        } else {
+            MAX_SOURCES
+        };
+        let Choice {
+            source,
+            service_account,
+            why,
+            ..
+        } = choice;
+        if let Some(slot) = self.slots.iter_mut().find(|slot| slot.secret == secret) {
+            if slot.source != source {
+                return self.note(Problem::SecretNameInvalid(secret));
+            }
+            // Listeners on two ports may share a host name. The hosts of an Ingress are distinct already.
+            let is_new = |host: &&Host| place.listener.is_none() || !slot.hosts.contains(host);
+            let host = place.host.filter(is_new).cloned();
+            slot.hosts.extend(host);
+            slot.places.push((index, why));
+        } else if self.slots.len() <= room {
+            let hosts = place.host.cloned().into_iter().collect();
+            let listener = place.listener.map(|listener| listener.name.clone());
+            let lingering = Vec::new();
+            let places = vec![(index, why)];
+            self.slots.push(Slot {
+                secret,
+                is_named,
+                source,
+                service_account,
+                hosts,
+                lingering,
+                places,
+                listener,
+            });
+        }
+    }
+
+    /// Many hosts often share one mistake, which is worth one Warning.
+    fn note(&mut self, problem: Problem) {
+        let without_issuer = self
+            .problems
+            .iter_mut()
+            .find(|known| matches!(known, Problem::NoIssuer(_)));
+        if let (Some(Problem::NoIssuer(known)), Problem::NoIssuer(hosts)) =
+            (without_issuer, &problem)
+        {
+            known.extend_from_slice(hosts);
+        } else if self.problems.len() < MAX_SOURCES && !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// The rules that look at the object as a whole.
+    fn settle(&mut self, object: &Object, excess: Option<Problem>) {
+        let has_too_many = excess.is_some();
+        if let Some(excess) = excess {
+            self.problems = vec![excess];
+        }
+        // `spec.tls` is one value, so a mistake or refusal withholds all of it. Listeners stand alone.
+        let withholds = |problem: &Problem| problem.reason() != Reason::IssuerUnavailable;
+        self.is_frozen = self.problems.iter().any(withholds)
+            && (object.id.kind == Kind::Ingress || self.slots.is_empty() || has_too_many);
+        if self.is_frozen {
+            // What is allowed and already being served goes on rotating.
+            self.slots.retain(|slot| object.refers_to(&slot.secret));
+            self.slots.truncate(MAX_SOURCES);
+        }
+        if self.scope == Scope::SecretOnly {
+            for slot in &mut self.slots {
+                slot.hosts = object.hosts_served_from(&slot.secret);
+            }
+        }
+        if self.scope == Scope::Managed && self.is_met_by_the_manifest(object) {
+            // Such a spec may list hosts that no rule has, and they too must stay covered.
+            for slot in self.slots.iter_mut().filter(|slot| slot.is_named) {
+                let routed: HashSet<_> = slot.hosts.iter().cloned().collect();
+                let listed = object.hosts_served_from(&slot.secret).into_iter();
+                slot.hosts
+                    .extend(listed.filter(|host| !host.is_wildcard() && !routed.contains(host)));
+            }
+        }
+        if self.scope == Scope::Managed {
+            let competing = annotations::COMPETING
+                .into_iter()
+                .find(|key| object.annotations.get(key).is_some());
+            self.problems
+                .extend(competing.map(Problem::CompetingAnnotation));
+        }
+    }
+}
+
+fn secret_name(object: &Object, place: Place, choice: &Choice) -> String {
+    if let Some(name) = &choice.secret_name {
+        return name.clone();
+    }
+    let kind = object.id.kind;
+    let key = &object.id.key;
+    match (&choice.source, place.listener) {
+        (Source::Issuer(issuer), _) => naming::issuer_secret(kind.name(), key, &issuer.to_string()),
+        (Source::Vault(_), Some(listener)) => listener_secret(object, listener),
+        (Source::Vault(_), None) if choice.is_annotated_uri => naming::ingress_secret(key),
+        (Source::Vault(uri), None) => naming::override_secret(key, &uri.to_string()),
+    }
+}
+
+fn listener_secret(object: &Object, listener: &Listener) -> String {
+    match object.id.kind {
+        Kind::ListenerSet => naming::listener_set_secret(&object.id.key, &listener.name),
+        _ => naming::gateway_secret(&object.id.key, &listener.name),
+    }
+}
+
+fn lingering(object: &Object, places: &[Place], slot: &Slot) -> Vec<Host> {
+    let mut served = HashSet::<Host>::from_iter(object.hosts_served_from(&slot.secret));
+    for host in &slot.hosts {
+        served.remove(host);
+    }
+    if served.is_empty() {
+        return Vec::new();
+    }
+    let mut lingering: Vec<_> = places
+        .iter()
+        .filter_map(|place| served.take(place.host?))
+        .collect();
+    // The spec of a named Secret is a person's, and so are its hosts that no rule has.
+    if slot.is_named {
+        lingering.extend(BTreeSet::from_iter(served));
+    }
+    lingering
+}

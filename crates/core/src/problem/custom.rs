@@ -1,0 +1,84 @@
+//! What can be wrong with a KeyVaultCertificate or KeyVaultCABundle alone.
+
+use jiff::Timestamp;
+use kvtls_x509::Unfit;
+
+use super::Reason;
+use crate::{
+    source::UriError,
+    text::{listed, quoted},
+};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CustomProblem {
+    #[error("the URI in {field} {cause}")]
+    UriInvalid { field: String, cause: UriError },
+    #[error("spec.uris is empty")]
+    NoUris,
+    #[error("{field} names {}, which is no valid name", quoted(name))]
+    NameInvalid { field: &'static str, name: String },
+    #[error("spec.secretTemplate is not applied, because it {0}")]
+    TemplateInvalid(String),
+    #[error(
+        "the CA {} of {} expired at {at}, and is left out of ca.crt",
+        quoted(subject),
+        quoted(certificate)
+    )]
+    CaExpired {
+        certificate: String,
+        subject: String,
+        at: Timestamp,
+    },
+    #[error("something else keeps overwriting ca.crt")]
+    Overwritten,
+    #[error("ca.crt stays as it is, because it {0}")]
+    Unfit(Unfit),
+    #[error("{kind} {} exists and belongs to {}", quoted(name), holder.as_deref().map_or("someone else".to_owned(), quoted))]
+    TargetTaken {
+        kind: &'static str,
+        name: String,
+        holder: Option<String>,
+    },
+    #[error(
+        "{kind} {} is no longer filled, and stays because {} refers to it",
+        quoted(name),
+        listed(borrowers, 3)
+    )]
+    LeftBehind {
+        kind: &'static str,
+        name: String,
+        borrowers: Vec<String>,
+    },
+}
+
+impl CustomProblem {
+    pub(super) fn reason(&self) -> Reason {
+        use CustomProblem::*;
+        match self {
+            UriInvalid { .. } | NoUris | NameInvalid { .. } | TemplateInvalid(_) => {
+                Reason::InvalidInput
+            }
+            CaExpired { .. } | Unfit(_) => Reason::CertificateInvalid,
+            TargetTaken { .. } | Overwritten => Reason::SecretConflict,
+            LeftBehind { .. } => Reason::SecretBorrowed,
+        }
+    }
+
+    pub(super) fn fix(&self) -> &'static str {
+        use CustomProblem::*;
+        match self {
+            UriInvalid { .. } | NoUris => {
+                "write a URI such as https://<the vault's host>/certificates/<name>"
+            }
+            NameInvalid { .. } => "set it to a name of lower-case letters, digits, dashes and dots",
+            TemplateInvalid(_) => "correct that entry, or take it out",
+            CaExpired { .. } => {
+                "take it out of the vault's value, or take that URI out of the spec"
+            }
+            Unfit(unfit) => unfit.fix(),
+            Overwritten => "find that writer in the target's managedFields, and stop it",
+            TargetTaken { .. } => "name another in spec.target, or delete it once nothing needs it",
+            LeftBehind { .. } => "point that at the new one, and kvtls deletes the old one",
+        }
+    }
+}

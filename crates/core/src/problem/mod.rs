@@ -1,0 +1,421 @@
+//! Everything that can be wrong with a managed object: its reason, what happened and what to do. Pure.
+//!
+//! Events, health, `explain` and `plan` all print from here. No message holds anything that changes by itself, such as
+//! a request id, so a standing problem always reads the same.
+
+mod custom;
+mod hosts;
+mod vault;
+mod version;
+
+use std::{borrow::Cow, fmt};
+
+pub use custom::CustomProblem;
+pub use hosts::{Disagreement, HostProblem, Instead};
+pub use vault::{VaultFailure, VaultProblem};
+pub use version::{BadRequest, VersionProblem};
+
+use kvtls_x509::{Finding, Host, Unusable, hold::Objection};
+
+use crate::{
+    annotations as key,
+    resources::Kind,
+    source::{IssuerError, PairError, UriError},
+    text::{listed, quoted},
+};
+
+/// The reason of an Event. People filter and alert on these, so they never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+pub enum Reason {
+    KeyvaultUriAnnotationMissing,
+    InvalidInput,
+    CertificateUnavailable,
+    CertificateInvalid,
+    ChainIncomplete,
+    HostNotCovered,
+    HostConflict,
+    CertificateNotServed,
+    CertificateExpiring,
+    SecretConflict,
+    SecretBorrowed,
+    TlsContested,
+    GatewayRestartsOnEdit,
+    AccessDenied,
+    IssuerUnavailable,
+    TlsUpdated,
+    CertificateRotated,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        serde::Serialize::serialize(self, f)
+    }
+}
+
+impl Reason {
+    pub fn for_finding(finding: &Finding) -> Self {
+        match finding {
+            Finding::Defect(_) => Self::CertificateInvalid,
+            Finding::Uncovered { .. } => Self::HostNotCovered,
+            Finding::Expiring(_) | Finding::IssuerExpiring { .. } => Self::CertificateExpiring,
+            Finding::Doubt(_) => Self::ChainIncomplete,
+        }
+    }
+
+    pub fn for_objection(objection: &Objection) -> Self {
+        if objection.is_about_names() {
+            Self::HostNotCovered
+        } else {
+            Self::CertificateInvalid
+        }
+    }
+
+    pub fn is_warning(self) -> bool {
+        !matches!(self, Self::TlsUpdated | Self::CertificateRotated)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    #[error("{} is missing or empty", key::URI)]
+    UriMissing,
+    #[error("the URI in {annotation} {0}", annotation = key::URI)]
+    UriInvalid(UriError),
+    #[error("{annotation} is {}", quoted(value))]
+    NotTrueOrFalse {
+        annotation: &'static str,
+        value: String,
+    },
+    #[error("in {annotation}, {0}", annotation = key::HOST_OVERRIDES)]
+    OverrideInvalid(PairError),
+    #[error("in {annotation}, {0}", annotation = key::ISSUER)]
+    IssuerInvalid(IssuerError),
+    #[error("{field} is {}, which is no valid name", quoted(name))]
+    ServiceAccountInvalid { field: &'static str, name: String },
+    #[error("{} is {}, which is no valid name, or is that of another of its Secrets", key::SECRET_NAME, quoted(.0))]
+    SecretNameInvalid(String),
+    #[error("{} is set, but this kvtls does not fill Secrets", key::SECRET_NAME)]
+    SecretNameWithoutSync,
+    #[error("this object has more than {1} {0}, which is the limit")]
+    TooMany(&'static str, usize),
+
+    #[error(
+        "the access policy does not let namespace {} use {}",
+        quoted(namespace),
+        quoted(certificate)
+    )]
+    NotInPolicy {
+        namespace: String,
+        certificate: String,
+    },
+    #[error("{field} is set, but ServiceAccount identities are off")]
+    ServiceAccountsOff { field: &'static str },
+    #[error("this cluster reads Key Vault only as a ServiceAccount, and none is named")]
+    ServiceAccountRequired { field: &'static str },
+
+    #[error("no issuer is configured for {}", listed(.0, 5))]
+    NoIssuer(Vec<Host>),
+    #[error("there is no host name to ask an issuer for")]
+    NoHostForIssuer,
+    #[error("cert-manager is not installed, or kvtls may not manage its Certificates")]
+    NoCertManager,
+
+    #[error(transparent)]
+    Unavailable(VaultProblem),
+    #[error(transparent)]
+    Version(Box<VersionProblem>),
+    #[error(transparent)]
+    Custom(Box<CustomProblem>),
+    #[error(transparent)]
+    Hosts(Box<HostProblem>),
+    #[error("the value of {} {cause}", quoted(certificate))]
+    Unusable {
+        certificate: String,
+        cause: Unusable,
+    },
+    #[error("the certificate in Secret {} {finding}", quoted(secret))]
+    Served { secret: String, finding: Finding },
+    #[error(
+        "the Secret keeps its valid certificate, because version {version} of {} {objection}",
+        quoted(certificate)
+    )]
+    Held {
+        certificate: String,
+        version: String,
+        objection: Box<Objection>,
+    },
+    #[error(
+        "version {version} of {} was published, although it {objection}",
+        quoted(certificate)
+    )]
+    PublishedDespite {
+        certificate: String,
+        version: String,
+        objection: Box<Objection>,
+    },
+    #[error(
+        "Secret {} goes on being served, because the certificate in Secret {} {objection}",
+        quoted(from),
+        quoted(to)
+    )]
+    CutoverHeld {
+        from: String,
+        to: String,
+        objection: Box<Objection>,
+    },
+
+    #[error(
+        "Secret {} stays in the spec and is not rotated, because it serves {}, which no certificate of kvtls's covers",
+        quoted(secret),
+        names_or_unknown(names)
+    )]
+    LeftoverStays { secret: String, names: Vec<Host> },
+
+    #[error(
+        "{kind} {} exists and is not managed by kvtls for this object",
+        quoted(name)
+    )]
+    NotOurs { kind: &'static str, name: String },
+    #[error("Secret {} cannot be adopted, because it {cause}", quoted(secret))]
+    NotAdoptable { secret: String, cause: &'static str },
+    #[error("Secret {} belongs to the Secrets Store CSI driver", quoted(.0))]
+    CsiSecret(String),
+    #[error("something else keeps putting an unfit certificate in Secret {}", quoted(.0))]
+    Overwritten(String),
+    #[error("the Secret name {} is held by {}", quoted(secret), quoted(holder))]
+    NameHeld { secret: String, holder: String },
+    #[error("the annotation {0} makes cert-manager compete for our Secrets")]
+    CompetingAnnotation(&'static str),
+    #[error("the API server refused to write {kind} {} ({cause})", quoted(name))]
+    WriteRefused {
+        kind: &'static str,
+        name: String,
+        cause: String,
+    },
+    #[error("{} keeps putting its own {} back", manager.as_deref().map_or("another writer".to_owned(), quoted), kind.tls_field())]
+    Contested { kind: Kind, manager: Option<String> },
+
+    #[error("{} keeps being erased, as by a client-side apply or a replace of a manifest that leaves it out", .0.tls_field())]
+    Erased(Kind),
+
+    #[error(
+        "Secret {} is also served by {}, and it goes when this object is deleted",
+        quoted(secret),
+        listed(borrowers, 3)
+    )]
+    Borrowed {
+        secret: String,
+        borrowers: Vec<String>,
+    },
+    #[error(
+        "Istio copies this Gateway's annotations to its pods, so each change of the verdict restarts them"
+    )]
+    GatewayRestartsOnEdit,
+
+    #[error("listener {}: {problem}", quoted(listener))]
+    OnListener {
+        listener: String,
+        problem: Box<Problem>,
+    },
+}
+
+impl From<VersionProblem> for Problem {
+    fn from(problem: VersionProblem) -> Self {
+        Self::Version(problem.into())
+    }
+}
+
+impl From<CustomProblem> for Problem {
+    fn from(problem: CustomProblem) -> Self {
+        Self::Custom(problem.into())
+    }
+}
+
+impl From<HostProblem> for Problem {
+    fn from(problem: HostProblem) -> Self {
+        Self::Hosts(problem.into())
+    }
+}
+
+fn names_or_unknown(names: &[Host]) -> String {
+    if names.is_empty() {
+        "names that kvtls cannot see".to_owned()
+    } else {
+        listed(names, 5)
+    }
+}
+
+impl Problem {
+    /// Says which listener the problem is about, if there is one.
+    pub fn on(self, listener: Option<&str>) -> Self {
+        match listener {
+            Some(listener) => Self::OnListener {
+                listener: listener.to_owned(),
+                problem: Box::new(self),
+            },
+            None => self,
+        }
+    }
+
+    pub fn vault_failure(&self) -> Option<&VaultFailure> {
+        match self {
+            Self::Unavailable(problem) => Some(&problem.failure),
+            _ => None,
+        }
+    }
+
+    /// Whether it may well go away with nobody doing anything.
+    pub fn is_an_outage(&self) -> bool {
+        match self {
+            Self::Version(problem) => {
+                matches!(&**problem, VersionProblem::NotFollowed { cause: BadRequest::Unreadable(cause), .. } if cause.is_an_outage())
+            }
+            _ => self.vault_failure().is_some_and(VaultFailure::is_an_outage),
+        }
+    }
+
+    pub fn reason(&self) -> Reason {
+        use Problem::*;
+        match self {
+            UriMissing => Reason::KeyvaultUriAnnotationMissing,
+            UriInvalid(_) | NotTrueOrFalse { .. } | OverrideInvalid(_) | IssuerInvalid(_) => {
+                Reason::InvalidInput
+            }
+            ServiceAccountInvalid { .. }
+            | TooMany(..)
+            | SecretNameInvalid(_)
+            | SecretNameWithoutSync => Reason::InvalidInput,
+            NotInPolicy { .. } | ServiceAccountsOff { .. } | ServiceAccountRequired { .. } => {
+                Reason::AccessDenied
+            }
+            NoIssuer(_)
+            | NoHostForIssuer
+            | NoCertManager
+            | WriteRefused {
+                kind: "Certificate",
+                ..
+            } => Reason::IssuerUnavailable,
+            Unavailable(_) | WriteRefused { .. } => Reason::CertificateUnavailable,
+            Unusable { .. } => Reason::CertificateInvalid,
+            Version(problem) => problem.reason(),
+            Custom(problem) => problem.reason(),
+            Hosts(problem) => problem.reason(),
+            Served { finding, .. } => Reason::for_finding(finding),
+            Held { objection, .. }
+            | PublishedDespite { objection, .. }
+            | CutoverHeld { objection, .. } => Reason::for_objection(objection),
+            NotOurs { .. }
+            | NotAdoptable { .. }
+            | Overwritten(_)
+            | CsiSecret(_)
+            | NameHeld { .. }
+            | CompetingAnnotation(_) => Reason::SecretConflict,
+            Contested { .. } | Erased(_) => Reason::TlsContested,
+            LeftoverStays { .. } => Reason::HostNotCovered,
+            Borrowed { .. } => Reason::SecretBorrowed,
+            GatewayRestartsOnEdit => Reason::GatewayRestartsOnEdit,
+            OnListener { problem, .. } => problem.reason(),
+        }
+    }
+
+    pub fn fix(&self) -> Cow<'static, str> {
+        use Problem::*;
+        Cow::Borrowed(match self {
+            UriMissing | UriInvalid(_) => {
+                "set it to the certificate's URI, https://<the vault's host>/certificates/<name>"
+            }
+            NotTrueOrFalse { .. } => "set it to \"true\" or \"false\"",
+            OverrideInvalid(_) => "write suffix=source pairs, split by commas or new lines",
+            IssuerInvalid(_) => "set it to the issuer's name alone",
+            ServiceAccountInvalid { .. } => {
+                "set it to the name of a ServiceAccount in this namespace"
+            }
+            SecretNameInvalid(_) => {
+                "set it to a name of lower-case letters, digits, dashes and dots"
+            }
+            SecretNameWithoutSync => {
+                "remove it, or ask the platform team to run kvtls with --secret-sync"
+            }
+            NotAdoptable { .. } => {
+                "name a new Secret in kvtls.dev/secret-name, or remove that annotation"
+            }
+            NotOurs { kind: "Secret", .. } => {
+                "annotate it with kvtls.dev/adopt=true to have kvtls take it over, or delete it once nothing needs it"
+            }
+            TooMany(..) => "split it into several objects",
+            NotInPolicy { .. } => {
+                "ask the platform team to add both to a rule of the kvtls access policy"
+            }
+            ServiceAccountsOff { .. } => {
+                "remove it, or ask the platform team to run kvtls with --service-account-identities"
+            }
+            ServiceAccountRequired { field } => {
+                return format!(
+                    "set {field} to a ServiceAccount that is annotated with {}",
+                    key::CLIENT_ID
+                )
+                .into();
+            }
+            NoIssuer(_) => {
+                "name one in the annotation kvtls.dev/issuer, or run kvtls with --tls-certificate-issuer"
+            }
+            NoHostForIssuer => {
+                "give the rule or listener a host name, or use a Key Vault certificate"
+            }
+            NoCertManager => {
+                "install cert-manager, and set the chart's useIngressTls or rbac.certificates"
+            }
+            Unavailable(problem) => return problem.fix(),
+            Unusable { cause, .. } => cause.fix(),
+            Served { finding, .. } => finding.fix(),
+            Version(problem) => problem.fix(),
+            Custom(problem) => problem.fix(),
+            Hosts(problem) => problem.fix(),
+            Held { objection, .. } | CutoverHeld { objection, .. }
+                if !objection.is_about_dates() =>
+            {
+                return format!(
+                    "{}; to have it all the same, run kvtls approve",
+                    objection.fix()
+                )
+                .into();
+            }
+            Held { objection, .. }
+            | PublishedDespite { objection, .. }
+            | CutoverHeld { objection, .. } => objection.fix(),
+            NotOurs { .. } => "delete it once nothing needs it, and kvtls will make its own",
+            CsiSecret(_) => {
+                "run kvtls with --adopt-csi-secrets to take it over, or with --secret-sync=false to leave it"
+            }
+            Overwritten(_) => "find that writer in the Secret's managedFields, and stop it",
+            NameHeld { .. } => {
+                "rename one of the two, or annotate the Secret with kvtls.dev/adopt=true once its holder is gone"
+            }
+            CompetingAnnotation(_) => {
+                "remove it, and name an issuer in kvtls.dev/host-overrides if some hosts need one"
+            }
+            WriteRefused { .. } => {
+                "check the namespace's quotas and admission policies, and the RBAC of kvtls"
+            }
+            Contested { .. } => "remove that field from its manifest, or have it ignore the field",
+            Erased(_) => {
+                "apply it server-side, or ask the platform team to set the chart's admissionPolicy.keepTls"
+            }
+            LeftoverStays { .. } => {
+                "add those names to the certificate, or remove that Secret from the spec"
+            }
+            Borrowed { .. } => {
+                "annotate each borrower itself, or annotate the Secret with kvtls.dev/adopt=true to have it stay"
+            }
+            GatewayRestartsOnEdit => {
+                "set spec.infrastructure.annotations, with those of its annotations that the pods and the load balancer need"
+            }
+            OnListener { problem, .. } => return problem.fix(),
+        })
+    }
+
+    /// What is wrong, then what to do.
+    pub fn with_fix(&self) -> String {
+        format!("{self}: {}", self.fix())
+    }
+}

@@ -1,0 +1,211 @@
+//! The ways in which reading a vault fails, each with its own advice.
+
+use std::{borrow::Cow, fmt};
+
+use crate::{annotations, source::CertificateUri, text::quoted};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VaultProblem {
+    pub uri: CertificateUri,
+    /// The client id that was used, as the Azure portal shows it.
+    pub identity: String,
+    pub failure: VaultFailure,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum VaultFailure {
+    NoIdentity,
+    /// There is a client id, so the pod was meant to have a workload identity.
+    NoTokenFile,
+    NoServiceAccount(String),
+    /// A ServiceAccount, and the annotation that it lacks or has wrong.
+    UnannotatedServiceAccount(String, &'static str),
+    TokenRequest {
+        service_account: String,
+        cause: String,
+    },
+    /// Entra said no. `subject` is what a federated credential must name.
+    SignIn {
+        cause: String,
+        subject: Option<String>,
+    },
+    Unauthorized,
+    Role,
+    AccessPolicy,
+    Firewall,
+    PrivateEndpoint,
+    Disabled,
+    Forbidden,
+    NotFound,
+    Throttled,
+    /// Any other reply, with its `error.code`.
+    Status {
+        status: u16,
+        code: Option<String>,
+    },
+    TooLarge,
+    Garbled,
+    Timeout,
+    Network(String),
+}
+
+impl VaultFailure {
+    pub(super) fn is_an_outage(&self) -> bool {
+        use VaultFailure::*;
+        matches!(
+            self,
+            TokenRequest { .. }
+                | Throttled
+                | Status { .. }
+                | TooLarge
+                | Garbled
+                | Timeout
+                | Network(_)
+        )
+    }
+
+    /// Whether Azure has said that this identity may not have the certificate, as opposed to being out of reach.
+    pub fn is_refusal(&self) -> bool {
+        use VaultFailure::*;
+        matches!(
+            self,
+            SignIn { .. } | Unauthorized | Role | AccessPolicy | Disabled | Forbidden | NotFound
+        )
+    }
+}
+
+impl fmt::Display for VaultProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use VaultFailure::*;
+        let vault = quoted(self.uri.vault());
+        let name = quoted(self.uri.name());
+        let identity = &self.identity;
+        let mut refused = |code: &str| write!(f, "vault {vault} refused to read {name} ({code})");
+        match &self.failure {
+            Unauthorized => refused("401 Unauthorized"),
+            Role => refused("403 ForbiddenByRbac"),
+            AccessPolicy => refused("403 AccessDenied"),
+            Firewall => refused("403 ForbiddenByFirewall"),
+            PrivateEndpoint => refused("403 ForbiddenByConnection"),
+            Disabled => refused("403 SecretDisabled"),
+            Forbidden => refused("403 Forbidden"),
+            Throttled => refused("429 Throttled"),
+            NoIdentity => write!(
+                f,
+                "kvtls has no Azure identity to read {name} from vault {vault}"
+            ),
+            NoTokenFile => write!(
+                f,
+                "kvtls has no Azure identity to read {name} from vault {vault}: it has a client id, and no token file"
+            ),
+            NoServiceAccount(account) => {
+                write!(
+                    f,
+                    "ServiceAccount {} does not exist in this namespace",
+                    quoted(account)
+                )
+            }
+            UnannotatedServiceAccount(account, key) => {
+                write!(
+                    f,
+                    "ServiceAccount {} has no valid {key} annotation",
+                    quoted(account)
+                )
+            }
+            TokenRequest {
+                service_account,
+                cause,
+            } => {
+                write!(
+                    f,
+                    "no token for ServiceAccount {} ({cause})",
+                    quoted(service_account)
+                )
+            }
+            SignIn { cause, .. } => write!(f, "identity {identity} could not sign in ({cause})"),
+            NotFound if self.uri.version().is_some() => {
+                write!(
+                    f,
+                    "vault {vault} has no such version of {name} (404 SecretNotFound)"
+                )
+            }
+            NotFound => write!(
+                f,
+                "vault {vault} has no certificate {name} (404 SecretNotFound)"
+            ),
+            Status { status, code: None } => {
+                write!(f, "vault {vault} answered {status} for {name}")
+            }
+            Status {
+                status,
+                code: Some(code),
+            } => write!(
+                f,
+                "vault {vault} answered {status} for {name} ({})",
+                quoted(code)
+            ),
+            TooLarge => write!(
+                f,
+                "the reply of vault {vault} for {name} is over the limit of 1 MiB"
+            ),
+            Garbled => write!(
+                f,
+                "the reply of vault {vault} for {name} is not one that Key Vault gives"
+            ),
+            Timeout => write!(f, "vault {vault} did not answer in time for {name}"),
+            Network(cause) => write!(f, "could not read {name} from vault {vault} ({cause})"),
+        }
+    }
+}
+
+impl std::error::Error for VaultProblem {}
+
+impl VaultProblem {
+    /// A failure from before there was an identity to try.
+    pub fn early(uri: &CertificateUri, failure: VaultFailure) -> Self {
+        Self {
+            uri: uri.clone(),
+            identity: String::new(),
+            failure,
+        }
+    }
+
+    pub(super) fn fix(&self) -> Cow<'static, str> {
+        use VaultFailure::*;
+        let identity = &self.identity;
+        match &self.failure {
+            NoIdentity => "set the chart's azure.clientId to a workload identity, or name a ServiceAccount".into(),
+            NoTokenFile => "turn on the workload identity webhook (az aks update --enable-workload-identity), and restart kvtls".into(),
+            NoServiceAccount(_) => format!("create it, with the annotation {}", annotations::CLIENT_ID).into(),
+            UnannotatedServiceAccount(..) => {
+                "set it to that id of the Azure identity that may read the certificate".into()
+            }
+            TokenRequest { .. } => "let kvtls create serviceaccounts/token in this namespace".into(),
+            SignIn { subject: Some(subject), .. } => {
+                format!("give it a federated credential for this cluster's issuer and the subject {subject}").into()
+            }
+            SignIn { subject: None, .. } => {
+                "check its client and tenant ids, and its federated credential or secret".into()
+            }
+            Unauthorized => format!("use an identity of the vault's own tenant in place of {identity}").into(),
+            Role | Forbidden => format!("give identity {identity} the role Key Vault Secrets User").into(),
+            AccessPolicy => {
+                format!("give identity {identity} the Get permission on secrets in the vault's access policies").into()
+            }
+            Firewall => "allow the cluster's outbound address or subnet in the vault's firewall".into(),
+            PrivateEndpoint => {
+                "make the vault's name resolve to its private endpoint from the cluster, and add it to NO_PROXY".into()
+            }
+            Disabled => {
+                "enable that version, or upload a new one".into()
+            }
+            NotFound => "check the URI, or import the certificate".into(),
+            Throttled => "kvtls pauses and tries again; if it lasts, find what else is reading this vault".into(),
+            Status { .. } => "kvtls tries again; if it lasts, check Azure's status page".into(),
+            TooLarge | Garbled => "check whether a proxy is answering in the vault's place".into(),
+            Timeout | Network(_) => {
+                "check the vault's name, and that DNS, proxy and firewall let kvtls reach it and Entra".into()
+            }
+        }
+    }
+}

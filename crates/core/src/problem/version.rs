@@ -1,0 +1,71 @@
+//! What can be wrong with the version that a person, or a disabled version, has sent a Secret to.
+
+use jiff::Timestamp;
+
+use super::{Problem, Reason};
+use crate::{annotations as key, text::quoted};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum VersionProblem {
+    #[error(
+        "{annotation} on Secret {} is {}, and is not followed: {cause}",
+        quoted(secret),
+        quoted(value)
+    )]
+    NotFollowed {
+        annotation: &'static str,
+        secret: String,
+        value: String,
+        cause: BadRequest,
+    },
+    #[error(
+        "the pin of Secret {} to {} has ended, since its certificate was about to expire",
+        quoted(secret),
+        quoted(pin)
+    )]
+    PinEnded { secret: String, pin: String },
+    #[error(
+        "Secret {} still holds the disabled version {version}, since it held none before that is enabled and passes the checks",
+        quoted(secret)
+    )]
+    NoWayBack { secret: String, version: String },
+}
+
+/// Why a pin or an approval cannot be followed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BadRequest {
+    #[error("a version is 32 letters and digits")]
+    Malformed,
+    #[error(transparent)]
+    Unreadable(Box<Problem>),
+    #[error("that version is valid only from {from} until {until}")]
+    OutOfDate { from: Timestamp, until: Timestamp },
+}
+
+impl VersionProblem {
+    pub(super) fn reason(&self) -> Reason {
+        match self {
+            Self::NotFollowed { cause, .. } => match cause {
+                BadRequest::Malformed => Reason::InvalidInput,
+                BadRequest::Unreadable(problem) => problem.reason(),
+                BadRequest::OutOfDate { .. } => Reason::CertificateInvalid,
+            },
+            Self::PinEnded { .. } => Reason::CertificateExpiring,
+            Self::NoWayBack { .. } => Reason::CertificateUnavailable,
+        }
+    }
+
+    pub(super) fn fix(&self) -> &'static str {
+        match self {
+            Self::NotFollowed {
+                annotation: key::PIN,
+                ..
+            } => "choose another with kvtls rollback --to, or run kvtls resume",
+            Self::NotFollowed { .. } => "remove that annotation, or run kvtls approve",
+            Self::PinEnded { .. } => "check the version that has taken over, with kvtls history",
+            Self::NoWayBack { .. } => {
+                "upload a new version, or choose one with kvtls rollback --to"
+            }
+        }
+    }
+}

@@ -1,0 +1,479 @@
+//! Every kind of managed object, in one compact form.
+//!
+//! The rest of kvtls sees an object as a list of places that can each hold a certificate. `ingress`, `gateway`
+//! and `custom` are the adapters that know where those places are in a spec.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use jiff::Timestamp;
+use kube::core::{NamespaceResourceScope, ObjectMeta, Resource};
+use kvtls_x509::{Host, Usage};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Custom, Kind, Leftover, Listener, Mention, Metadata, ObjectId, Patch, Tls, crd::Status,
+    gateway, ingress,
+};
+use crate::{
+    annotations::{self, Annotations},
+    key::Key,
+    naming,
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Json")]
+pub struct Object {
+    pub id: ObjectId,
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    pub created: Option<Timestamp>,
+    pub is_deleting: bool,
+    pub finalizers: Box<[String]>,
+    pub annotations: Annotations,
+    pub class: ClassRef,
+    /// Another field manager that has written the TLS part of the spec.
+    pub tls_manager: Option<Box<str>>,
+    /// It is a Gateway whose annotations Istio copies to its pods, which restart when they change.
+    pub restarts_on_edit: bool,
+    pub mentions: Box<[Mention]>,
+    /// A patch can add a key only to a map that exists.
+    pub(super) has_annotation_map: bool,
+    spec: Spec,
+    /// The name and namespace again, in the form that kube asks for. Nothing else in it is filled.
+    metadata: ObjectMeta,
+}
+
+/// How an object says which controller it is for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClassRef {
+    Named(Box<str>),
+    /// An Ingress with no class.
+    Default,
+    /// A ListenerSet has the class of its Gateway.
+    Parent(Key),
+    /// One of cert-manager's temporary Ingresses for an HTTP-01 challenge.
+    AcmeSolver,
+    /// Our own resources are for no proxy in particular.
+    Classless,
+}
+
+#[derive(Clone, Debug)]
+enum Spec {
+    Ingress(ingress::Spec),
+    Gateway(gateway::Spec),
+    Custom(Box<Custom>),
+}
+
+/// Somewhere that a certificate can be served: a host of an Ingress, or a listener that terminates TLS.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub host: Option<&'a Host>,
+    pub listener: Option<&'a Listener>,
+}
+
+impl<'a> Place<'a> {
+    /// With no host at all there is still one place.
+    pub(super) fn for_hosts(hosts: &'a [Host]) -> Vec<Self> {
+        let hosts = hosts
+            .iter()
+            .map(Some)
+            .chain(hosts.is_empty().then_some(None));
+        hosts
+            .map(|host| Self {
+                host,
+                listener: None,
+            })
+            .collect()
+    }
+}
+
+/// The spec is read once the kind is known, whichever comes first.
+#[derive(Deserialize)]
+struct Json {
+    /// The items of a list of built-in objects do not say their kind. Those of a CRD always do.
+    kind: Option<Kind>,
+    metadata: Metadata,
+    spec: Box<RawValue>,
+    status: Option<Box<RawValue>>,
+}
+
+impl TryFrom<Json> for Object {
+    type Error = serde_json::Error;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        let kind = json.kind.unwrap_or(Kind::Ingress);
+        let object = Self::read(kind, &json.metadata, &*json.spec)?;
+        Ok(match json.status {
+            Some(status) => object.with_status(&*status),
+            None => object,
+        })
+    }
+}
+
+impl Object {
+    pub fn read<'de, D: Deserializer<'de>>(
+        kind: Kind,
+        metadata: &Metadata,
+        spec: D,
+    ) -> Result<Self, D::Error> {
+        let key = metadata.key();
+        let (class, spec, mentions) = match kind {
+            Kind::Ingress => {
+                let (class, spec) = ingress::read(metadata, spec)?;
+                (
+                    class,
+                    Spec::Ingress(spec),
+                    Mention::in_annotations(metadata),
+                )
+            }
+            Kind::Gateway | Kind::ListenerSet => {
+                let (class, spec, mentions) = gateway::read(&key, spec)?;
+                (class, Spec::Gateway(spec), mentions)
+            }
+            Kind::KeyVaultCertificate | Kind::KeyVaultCABundle => {
+                let custom = Custom::read(kind, metadata, spec)?;
+                (ClassRef::Classless, Spec::Custom(custom.into()), Vec::new())
+            }
+        };
+        let passes_annotations_on = matches!(&spec, Spec::Gateway(spec) if kind == Kind::Gateway && !spec.has_infrastructure_annotations);
+        Ok(Self {
+            restarts_on_edit: passes_annotations_on
+                && metadata.annotation(annotations::ISTIO_VERSION).is_some(),
+            id: ObjectId { kind, key },
+            uid: metadata.uid.as_str().into(),
+            resource_version: metadata.resource_version.as_str().into(),
+            created: metadata.creation_timestamp,
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            finalizers: metadata.finalizers.as_slice().into(),
+            annotations: metadata
+                .annotations
+                .as_ref()
+                .map(Annotations::select)
+                .unwrap_or_default(),
+            class,
+            tls_manager: metadata.other_tls_manager(),
+            has_annotation_map: metadata.annotations.is_some(),
+            mentions: mentions.into(),
+            spec,
+            metadata: ObjectMeta {
+                name: Some(metadata.name.clone()),
+                namespace: Some(metadata.namespace.clone()),
+                ..ObjectMeta::default()
+            },
+        })
+    }
+
+    /// Only our own resources have a status that matters. A damaged one is as good as none, and is written afresh.
+    pub fn with_status<'de>(mut self, status: impl Deserializer<'de>) -> Self {
+        if let Spec::Custom(custom) = &mut self.spec {
+            custom.status = Status::deserialize(status).unwrap_or_default();
+        }
+        self
+    }
+
+    pub fn custom(&self) -> Option<&Custom> {
+        match &self.spec {
+            Spec::Custom(custom) => Some(custom),
+            _ => None,
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let certificate = self.custom().and_then(Custom::certificate);
+        certificate.map(|spec| spec.usage).unwrap_or_default()
+    }
+
+    /// The one that it reads the vault as, unless a listener names another.
+    pub fn service_account(&self) -> Option<&str> {
+        match self.custom() {
+            Some(custom) => custom.service_account(),
+            None => self.annotations.get(annotations::SERVICE_ACCOUNT),
+        }
+    }
+
+    /// The Gateway that a ListenerSet names.
+    pub fn parent(&self) -> Option<ObjectId> {
+        let ClassRef::Parent(key) = &self.class else {
+            return None;
+        };
+        Some(ObjectId {
+            kind: Kind::Gateway,
+            key: key.clone(),
+        })
+    }
+
+    pub fn places(&self) -> Vec<Place<'_>> {
+        match &self.spec {
+            Spec::Ingress(spec) => spec.places(),
+            Spec::Gateway(spec) => spec.places(),
+            Spec::Custom(custom) => custom.places(),
+        }
+    }
+
+    /// For each place, whether the spec gives it any TLS now.
+    pub fn places_with_tls(&self) -> Vec<bool> {
+        let has_tls = |place: &Place| {
+            place
+                .listener
+                .is_none_or(|listener| !listener.references.is_empty())
+        };
+        match &self.spec {
+            Spec::Ingress(spec) => spec.places_with_tls(),
+            _ => self.places().iter().map(has_tls).collect(),
+        }
+    }
+
+    pub fn host_count(&self) -> usize {
+        match &self.spec {
+            Spec::Ingress(spec) => spec.host_count(),
+            _ => self.places().len(),
+        }
+    }
+
+    /// The Secret of each TLS entry or certificate reference; `None` for one that names no Secret in this namespace.
+    pub fn references(&self) -> Vec<Option<&str>> {
+        match &self.spec {
+            Spec::Ingress(spec) => spec.references(),
+            Spec::Gateway(spec) => spec.references(),
+            Spec::Custom(custom) => custom.references(),
+        }
+    }
+
+    pub fn refers_to(&self, secret: &str) -> bool {
+        self.references().contains(&Some(secret))
+    }
+
+    /// The hosts that the spec now serves from this Secret.
+    pub fn hosts_served_from(&self, secret: &str) -> Vec<Host> {
+        match &self.spec {
+            Spec::Ingress(spec) => spec.hosts_served_from(secret),
+            Spec::Gateway(spec) => spec.hosts_served_from(secret),
+            Spec::Custom(custom) => custom.hosts_served_from(secret),
+        }
+    }
+
+    /// For each Secret that `is_wanted`, the positions in [`Self::places`] that the spec now serves from it, in order.
+    pub fn places_by_secret(&self, is_wanted: &dyn Fn(&str) -> bool) -> BTreeMap<&str, Vec<usize>> {
+        match &self.spec {
+            Spec::Ingress(spec) => spec.places_by_secret(is_wanted),
+            Spec::Gateway(spec) => spec.places_by_secret(is_wanted),
+            Spec::Custom(custom) => custom.places_by_secret(is_wanted),
+        }
+    }
+
+    /// It goes through the whole spec, so it is not for a loop over Secrets.
+    pub fn places_served_from(&self, secret: &str) -> Vec<usize> {
+        self.places_by_secret(&|name| name == secret)
+            .into_values()
+            .next()
+            .unwrap_or_default()
+    }
+
+    /// Each host that its spec gives a Secret, in any namespace.
+    pub fn secrets_by_host(&self) -> Vec<(&Host, Key)> {
+        let key = &self.id.key;
+        match &self.spec {
+            Spec::Ingress(spec) => {
+                let pairs = spec.secrets_by_host().into_iter();
+                pairs
+                    .map(|(host, secret)| (host, key.sibling(secret)))
+                    .collect()
+            }
+            Spec::Gateway(spec) => spec.secrets_by_host(key),
+            Spec::Custom(_) => Vec::new(),
+        }
+    }
+
+    /// The Secrets that it refers to, in any namespace, other than those that kvtls would make for it.
+    pub fn borrowed_secrets(&self) -> Vec<Key> {
+        let key = &self.id.key;
+        let mut borrowed = match &self.spec {
+            Spec::Ingress(spec) => {
+                let names = spec.references().into_iter().flatten();
+                names
+                    .filter(|name| !naming::is_generated(key, None, name))
+                    .map(|name| key.sibling(name))
+                    .collect()
+            }
+            Spec::Gateway(spec) => spec.borrowed_secrets(key),
+            Spec::Custom(_) => Vec::new(),
+        };
+        let mentioned = self.mentions.iter().filter(|mention| mention.is_secret);
+        borrowed.extend(mentioned.map(|mention| mention.key.clone()));
+        borrowed
+    }
+
+    pub fn mentioned_config_maps(&self) -> Vec<Key> {
+        let mentioned = self.mentions.iter().filter(|mention| !mention.is_secret);
+        mentioned.map(|mention| mention.key.clone()).collect()
+    }
+
+    /// The hosts that would lose their certificate if it went from that Secret.
+    pub fn hosts_borrowing(&self, secret: &Key) -> Vec<Host> {
+        match &self.spec {
+            Spec::Gateway(spec) if secret.namespace() != self.id.key.namespace() => {
+                spec.hosts_served_from_afar(secret)
+            }
+            _ if secret.namespace() != self.id.key.namespace() => Vec::new(),
+            _ => {
+                let places = self.places();
+                let routed = self
+                    .places_served_from(secret.name())
+                    .into_iter()
+                    .filter_map(|index| places[index].host);
+                let hosts: BTreeSet<_> = routed
+                    .cloned()
+                    .chain(self.hosts_served_from(secret.name()))
+                    .collect();
+                hosts.into_iter().collect()
+            }
+        }
+    }
+
+    /// Whether it asks for a managed certificate, whatever its class.
+    pub fn has_opted_in(&self) -> bool {
+        self.id.kind.is_custom()
+            || [annotations::MANAGED, annotations::CERT_MANAGER]
+                .iter()
+                .any(|key| self.annotations.flag(key) == Ok(Some(true)))
+            || self
+                .places()
+                .iter()
+                .filter_map(|place| place.listener)
+                .any(|listener| listener.options.get(annotations::URI).is_some())
+    }
+
+    /// Whether `kvtls.dev/refresh` has a value that has not been answered.
+    pub fn awaits_refresh(&self) -> bool {
+        let asked = self.annotations.raw(annotations::REFRESH);
+        asked.is_some() && asked != self.annotations.raw(annotations::REFRESHED)
+    }
+
+    /// Whether the object or one of its listeners names this ServiceAccount.
+    pub fn names_service_account(&self, name: &str) -> bool {
+        let is_named =
+            |annotations: &Annotations| annotations.get(annotations::SERVICE_ACCOUNT) == Some(name);
+        self.service_account() == Some(name)
+            || self
+                .places()
+                .iter()
+                .filter_map(|place| place.listener)
+                .any(|listener| is_named(&listener.options))
+    }
+
+    pub fn tls(&self) -> Tls {
+        match &self.spec {
+            Spec::Ingress(spec) => Tls::Entries(spec.tls()),
+            Spec::Gateway(spec) => Tls::Listeners(spec.tls()),
+            Spec::Custom(_) => Tls::Entries(Vec::new()),
+        }
+    }
+
+    pub fn leftovers(&self) -> Vec<Leftover> {
+        match &self.spec {
+            Spec::Ingress(spec) => spec.leftovers(),
+            Spec::Gateway(spec) => spec.leftovers(),
+            Spec::Custom(_) => Vec::new(),
+        }
+    }
+
+    /// Its TLS with each place pointed at its Secret. A place given `None` keeps what it has.
+    pub fn pointed_at(&self, secrets: &[Option<&str>], kept: &[Leftover]) -> Tls {
+        match &self.spec {
+            Spec::Ingress(spec) => Tls::Entries(spec.pointed_at(secrets, kept)),
+            Spec::Gateway(spec) => Tls::Listeners(spec.pointed_at(secrets, kept)),
+            Spec::Custom(_) => self.tls(),
+        }
+    }
+
+    /// The edit that gives it this TLS. There is none if it has the same already.
+    pub fn set_tls(&self, wanted: &Tls) -> Patch {
+        match (&self.spec, wanted) {
+            (Spec::Ingress(spec), Tls::Entries(wanted)) => spec.set_tls(wanted),
+            (Spec::Gateway(spec), Tls::Listeners(wanted)) => spec.set_tls(wanted),
+            _ => Patch::default(),
+        }
+    }
+
+    /// What `kvtls.dev/previous-tls` says, unless it is damaged.
+    pub fn previous_tls(&self) -> Option<Tls> {
+        serde_json::from_str(self.annotations.get(annotations::PREVIOUS_TLS)?).ok()
+    }
+
+    /// Whether kvtls gives this name to one of the object's Secrets, for any source.
+    pub fn could_have_generated(&self, secret: &str) -> bool {
+        let is_for = |place: &Place| {
+            naming::is_generated(
+                &self.id.key,
+                place.listener.map(|listener| listener.name.as_str()),
+                secret,
+            )
+        };
+        match &self.spec {
+            Spec::Ingress(_) => naming::is_generated(&self.id.key, None, secret),
+            Spec::Gateway(_) => self.places().iter().any(is_for),
+            Spec::Custom(_) => false,
+        }
+    }
+}
+
+impl Resource for Object {
+    type DynamicType = Kind;
+    type Scope = NamespaceResourceScope;
+
+    fn kind(kind: &Kind) -> Cow<'_, str> {
+        kind.name().into()
+    }
+
+    fn group(kind: &Kind) -> Cow<'_, str> {
+        kind.group().into()
+    }
+
+    fn version(_: &Kind) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural(kind: &Kind) -> Cow<'_, str> {
+        kind.plural().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// The annotations and listener options that look like ours and are not. [`Object`] keeps no trace of them.
+pub fn misspelt_keys<'a>(metadata: &'a Metadata, spec: &'a Value) -> Vec<&'a str> {
+    let listeners = spec["listeners"].as_array().into_iter().flatten();
+    let options = listeners
+        .filter_map(|listener| listener["tls"]["options"].as_object())
+        .flat_map(|options| options.keys());
+    let keys = metadata
+        .annotations
+        .iter()
+        .flat_map(|all| all.keys())
+        .chain(options);
+    keys.map(String::as_str)
+        .filter(|key| annotations::is_misspelt(key))
+        .collect()
+}
+
+#[cfg(test)]
+impl Object {
+    pub fn example(kind: Kind, annotations: &[(&str, &str)], spec: &Value) -> Self {
+        let annotations: serde_json::Map<_, _> = annotations
+            .iter()
+            .map(|(key, value)| (key.to_string(), Value::from(*value)))
+            .collect();
+        let metadata = serde_json::json!({"name": "web", "namespace": "shop", "uid": "the-uid", "annotations": annotations});
+        Self::read(kind, &Metadata::deserialize(metadata).unwrap(), spec).unwrap()
+    }
+}

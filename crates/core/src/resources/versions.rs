@@ -1,0 +1,98 @@
+//! What a vault Secret's annotations say about versions: the one that it holds, those before, and what people asked for.
+
+use std::sync::{Arc, LazyLock};
+
+use serde_json::Value;
+
+use super::{History, Metadata};
+use crate::{annotations as key, shared::Interned, source::CertificateUri, text};
+
+static SOURCES: LazyLock<Interned<String>> = LazyLock::new(Interned::default);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Versions {
+    /// The URI that it was filled from.
+    pub source: Option<Arc<String>>,
+    pub present: Option<Box<str>>,
+    pub history: History,
+    pub held: Option<Box<str>>,
+    /// As a person wrote it, so it may be no id. The same goes for the approval.
+    pub pin: Option<Box<str>>,
+    pub approval: Option<Box<str>>,
+}
+
+impl Versions {
+    pub fn read(metadata: &Metadata) -> Self {
+        let id = |key| {
+            metadata
+                .annotation(key)
+                .filter(|id| CertificateUri::is_version(id))
+                .map(Box::from)
+        };
+        let request = |key| {
+            let value = metadata.annotation(key)?.trim();
+            (!value.is_empty()).then(|| text::shorten(value, 64).to_ascii_lowercase().into())
+        };
+        Self {
+            source: metadata
+                .annotation(key::SOURCE)
+                .map(|source| SOURCES.intern(text::shorten(source, 512))),
+            present: id(key::VERSION),
+            history: metadata
+                .annotation(key::HISTORY)
+                .map(History::read)
+                .unwrap_or_default(),
+            held: id(key::HELD),
+            pin: request(key::PIN),
+            approval: request(key::APPROVE),
+        }
+    }
+
+    pub fn set_source(&mut self, uri: &CertificateUri) {
+        self.source = Some(SOURCES.intern(uri.to_string()));
+    }
+
+    /// The URI that it was filled from, if that is not this one.
+    pub fn source_other_than(&self, uri: &CertificateUri) -> Option<&str> {
+        self.source
+            .as_ref()
+            .map(|source| source.as_str())
+            .filter(|source| *source != uri.to_string())
+    }
+
+    /// The version that it holds, if that is one of `uri`.
+    pub fn present_of(&self, uri: &CertificateUri) -> Option<&str> {
+        let is_of_uri = self.source.is_some() && self.source_other_than(uri).is_none();
+        self.present.as_deref().filter(|_| is_of_uri)
+    }
+
+    pub fn holds_its_pin(&self) -> bool {
+        self.pin.is_some() && self.pin == self.present
+    }
+
+    /// Sets each annotation that differs from what is `stored`, as a merge patch does.
+    pub(super) fn annotate(&self, annotations: &mut Value, stored: &Self) {
+        for ((key, wanted), (_, stored)) in self.annotations().into_iter().zip(stored.annotations())
+        {
+            if wanted != stored {
+                annotations[key] = wanted.into();
+            }
+        }
+    }
+
+    fn annotations(&self) -> [(&'static str, Option<String>); 6] {
+        let text = |value: &Option<Box<str>>| value.as_deref().map(str::to_owned);
+        let history = serde_json::to_string(&self.history).ok();
+        [
+            (key::SOURCE, self.source.as_deref().cloned()),
+            (key::VERSION, text(&self.present)),
+            (
+                key::HISTORY,
+                history.filter(|_| !self.history.entries().is_empty()),
+            ),
+            (key::HELD, text(&self.held)),
+            (key::PIN, text(&self.pin)),
+            (key::APPROVE, text(&self.approval)),
+        ]
+    }
+}

@@ -1,9 +1,0 @@
-//! A small stand-in for a value, to tell later whether it is the same. It lives only in memory: never store one.
-
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-pub(crate) fn fingerprint(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
