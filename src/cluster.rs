@@ -14,6 +14,7 @@ use kvtls_core::{
     resources::{self, ApiType, FIELD_MANAGER, Guarded, Kind, Object, Untyped},
     text,
 };
+use kvtls_keyvault::AccountTokens;
 use parking_lot::Mutex;
 use serde::{
     Deserialize,
@@ -287,25 +288,6 @@ impl Cluster {
         self.send(request).await
     }
 
-    /// A token for a ServiceAccount, with the shortest life that Kubernetes grants.
-    pub(crate) async fn token(&self, account: &Key, audience: &str) -> Result<String, ApiError> {
-        let spec = json!({"audiences": [audience], "expirationSeconds": 600});
-        let body =
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-        let path = path(ApiType::ServiceAccount, account.namespace());
-        let request = path.create_subresource(
-            "token",
-            account.name(),
-            &PostParams::default(),
-            body.to_string().into(),
-        );
-        let reply: Untyped = self.send(request).await?;
-        Ok(reply.status["token"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned())
-    }
-
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
         let client = self.client.lock().clone();
         let reply = client.request(request.map_err(kube::Error::BuildRequest)?);
@@ -329,6 +311,31 @@ impl Cluster {
         {
             *current = Arc::new(fresh);
         }
+    }
+}
+
+#[async_trait::async_trait]
+impl AccountTokens for Cluster {
+    /// A token for a ServiceAccount, with the shortest life that Kubernetes grants.
+    async fn token(&self, account: &Key, audience: &str) -> Result<String, String> {
+        let spec = json!({"audiences": [audience], "expirationSeconds": 600});
+        let body =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
+        let path = path(ApiType::ServiceAccount, account.namespace());
+        let request = path.create_subresource(
+            "token",
+            account.name(),
+            &PostParams::default(),
+            body.to_string().into(),
+        );
+        let reply: Untyped = self
+            .send(request)
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok(reply.status["token"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
     }
 }
 

@@ -11,9 +11,7 @@ mod cluster;
 mod controller;
 mod file;
 mod handshake;
-mod share;
 mod telemetry;
-mod vault;
 
 #[doc(hidden)]
 pub mod fuzz;

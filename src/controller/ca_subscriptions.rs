@@ -7,10 +7,10 @@ use kvtls_core::{
     resources::Object,
     source::CertificateUri,
 };
+use kvtls_keyvault::Subscription;
 use kvtls_x509::CaVersion;
 
 use super::{Context, subscriptions};
-use crate::vault::Subscription;
 
 #[derive(Default)]
 pub(super) struct CaSubscriptions {

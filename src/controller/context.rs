@@ -9,6 +9,7 @@ use kvtls_core::{
     settings::Settings,
     source::{CertificateUri, Source},
 };
+use kvtls_keyvault::Vaults;
 use kvtls_x509::{Chain, hold::Borrower};
 
 use super::{
@@ -26,7 +27,6 @@ use super::{
 use crate::{
     cluster::Cluster,
     telemetry::{Metrics, Readiness},
-    vault::Vaults,
 };
 
 pub(super) struct Context {

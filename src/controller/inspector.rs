@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvtls_core::resources::ObjectId;
+use kvtls_keyvault::share::Share;
 use kvtls_x509::{CertInfo, Chain, Trust, Usage};
 use tokio::task::spawn_blocking;
 
 use super::SettingsFile;
-use crate::share::Share;
 
 /// Each namespace gets one. Its costly chains must not hold up another's, nor a changed bundle take every core.
 const AT_ONCE: usize = 3;

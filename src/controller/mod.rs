@@ -40,12 +40,12 @@ use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
 
 use kvtls_core::plan::{AccessPolicy, Planner};
+use kvtls_keyvault::SetupError;
 use kvtls_x509::Trust;
 
 use crate::{
     cluster::{ApiError, Cluster},
     telemetry,
-    vault::SetupError,
 };
 
 /// How often every object is looked at again. Timers run on the monotonic clock and certificates on the wall clock, so

@@ -12,12 +12,10 @@ use kvtls_core::{
     backoff::Backoff,
     resources::{ApiType, Kind, Metadata, Object, ObjectId, Untyped},
 };
+use kvtls_keyvault::share::Share;
 
 use super::Context;
-use crate::{
-    cluster::{ApiError, Receipt, Write},
-    share::Share,
-};
+use crate::cluster::{ApiError, Receipt, Write};
 
 const ATTEMPTS: usize = 4;
 static AT_ONCE: LazyLock<Share> = LazyLock::new(|| Share::new(16, 8));

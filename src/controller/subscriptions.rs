@@ -11,10 +11,10 @@ use kvtls_core::{
     resources::Object,
     source::CertificateUri,
 };
+use kvtls_keyvault::{Identity, Subscription};
 use kvtls_x509::Version;
 
 use super::Context;
-use crate::vault::{Identity, Subscription};
 
 #[derive(Default)]
 pub(super) struct Subscriptions(Vec<ForSecret>);

@@ -9,6 +9,7 @@ use kvtls_core::{
     resources::{Kind, ObjectId},
     source::CertificateUri,
 };
+use kvtls_keyvault::{RequestCounter, RequestMetrics};
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode,
@@ -125,14 +126,6 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn vault_requests(&self, vault: &str) -> VaultRequests {
-        VaultRequests {
-            family: self.vault_requests.clone(),
-            vault: vault.to_owned(),
-            series: Mutex::default(),
-        }
-    }
-
     pub(crate) fn set_probed_hosts(&self, counts: [(&'static str, usize); 3]) {
         for (result, count) in counts {
             self.probed_hosts
@@ -230,15 +223,25 @@ fn certificate_labels(uri: &CertificateUri) -> Labels {
     ]
 }
 
+impl RequestMetrics for Metrics {
+    fn counter_for(&self, vault: &str) -> Box<dyn RequestCounter> {
+        Box::new(VaultRequests {
+            family: self.vault_requests.clone(),
+            vault: vault.to_owned(),
+            series: Mutex::default(),
+        })
+    }
+}
+
 /// One vault's counters. They go when it is no longer used, since anyone can make up a vault's name.
-pub(crate) struct VaultRequests {
+struct VaultRequests {
     family: Family<Labels, Counter>,
     vault: String,
     series: Mutex<HashSet<Labels>>,
 }
 
-impl VaultRequests {
-    pub(crate) fn count(&self, code: String) {
+impl RequestCounter for VaultRequests {
+    fn count(&self, code: String) {
         let labels = [("vault", self.vault.clone()), ("code", code)];
         self.family.get_or_create(&labels).inc();
         self.series.lock().insert(labels);

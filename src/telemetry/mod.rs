@@ -7,7 +7,7 @@ mod server;
 use std::io::{IsTerminal, stderr};
 
 use kvtls_core::settings::{LogFormat, LogLevel};
-pub(crate) use metrics::{Metrics, VaultRequests};
+pub(crate) use metrics::Metrics;
 pub(crate) use readiness::Readiness;
 pub(crate) use server::serve;
 use tracing::Level;
@@ -20,6 +20,7 @@ pub(crate) fn start_logging(format: LogFormat, level: LogLevel) {
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
+    // Our crates all start with this name.
     // Only our own lines, with no setting to widen that: kube logs a body that it cannot decode, which may be a Secret.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = fmt::layer()

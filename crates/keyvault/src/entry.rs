@@ -31,12 +31,12 @@ const SPACING: Duration = Duration::from_secs(1);
 pub(super) type Wake = Arc<dyn Fn(Vec<ObjectId>) + Send + Sync>;
 
 /// What is known so far. During an outage it has both the last good version and the problem.
-pub(crate) struct Answer<T> {
+pub struct Answer<T> {
     pub version: Option<Arc<T>>,
     pub problem: Option<Problem>,
 }
 
-pub(crate) struct Entry<T> {
+pub struct Entry<T> {
     identity: Identity,
     shared: Arc<SharedEntry<T>>,
     task: AbortHandle,
@@ -64,7 +64,7 @@ struct State<T> {
     finished: u64,
 }
 
-pub(crate) struct Subscription<T = Version> {
+pub struct Subscription<T = Version> {
     entry: Arc<Entry<T>>,
     subscriber: ObjectId,
     awaited_read: u64,
@@ -81,7 +81,7 @@ impl<T> Clone for Answer<T> {
 
 impl<T> Answer<T> {
     /// The version if there is one, else why not. It is `None` before the first read has ended.
-    pub(crate) fn into_result(self) -> Option<Result<Arc<T>, Problem>> {
+    pub fn into_result(self) -> Option<Result<Arc<T>, Problem>> {
         self.version.map(Ok).or(self.problem.map(Err))
     }
 
@@ -160,19 +160,19 @@ impl<T> Subscription<T> {
         }
     }
 
-    pub(crate) fn identity(&self) -> &Identity {
+    pub fn identity(&self) -> &Identity {
         &self.entry.identity
     }
 
-    pub(crate) fn uri(&self) -> &CertificateUri {
+    pub fn uri(&self) -> &CertificateUri {
         &self.entry.shared.uri
     }
 
-    pub(crate) fn answer(&self) -> Answer<T> {
+    pub fn answer(&self) -> Answer<T> {
         self.entry.shared.state.lock().answer.clone()
     }
 
-    pub(crate) fn refresh(&mut self) {
+    pub fn refresh(&mut self) {
         let mut state = self.entry.shared.state.lock();
         state.wanted = state.started + 1;
         state.refreshing.push(self.subscriber.clone());
@@ -180,7 +180,7 @@ impl<T> Subscription<T> {
         self.entry.shared.refresh.notify_one();
     }
 
-    pub(crate) fn is_refreshing(&self) -> bool {
+    pub fn is_refreshing(&self) -> bool {
         self.entry.shared.state.lock().finished < self.awaited_read
     }
 }

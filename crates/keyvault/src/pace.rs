@@ -11,8 +11,8 @@ use tokio::{
 
 use super::Limits;
 use crate::{
+    RequestCounter,
     share::{Permit, Share},
-    telemetry::VaultRequests,
 };
 
 /// A burst of 200 and then 75 a second stay under a quarter of Key Vault's 4,000 reads in 10 seconds.
@@ -21,7 +21,7 @@ const BURST: u32 = 200;
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 pub(super) struct Pace {
-    pub requests: VaultRequests,
+    pub requests: Box<dyn RequestCounter>,
     poll_interval: Duration,
     state: Mutex<State>,
     pub limits: Arc<Limits>,
@@ -52,7 +52,7 @@ struct State {
 impl Pace {
     pub(super) fn new(
         poll_interval: Duration,
-        requests: VaultRequests,
+        requests: Box<dyn RequestCounter>,
         limits: Arc<Limits>,
     ) -> Self {
         let state = State {

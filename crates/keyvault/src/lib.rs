@@ -2,13 +2,17 @@
 //!
 //! A reconcile never waits here. It subscribes, reads the answer so far, and is woken when that changes. Each identity
 //! and certificate has one entry with one task, which lives for as long as someone is subscribed.
+//!
+//! This crate is internal to kvtls, and its API may change in any release.
 
 mod content;
 mod entry;
 mod identity;
 mod limits;
 mod pace;
+mod ports;
 mod reader;
+pub mod share;
 mod sign_in;
 mod transport;
 
@@ -17,15 +21,15 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use content::Content;
-pub(crate) use entry::Subscription;
+pub use entry::Subscription;
 use entry::{Entry, Wake};
-pub(crate) use identity::Identity;
+pub use identity::Identity;
 use kvtls_x509::{CaVersion, Version};
 
 use limits::Limits;
 use pace::Pace;
 use reader::Reader;
-pub(crate) use sign_in::SetupError;
+pub use sign_in::SetupError;
 
 use kvtls_core::{
     problem::{VaultFailure, VaultProblem},
@@ -35,15 +39,15 @@ use kvtls_core::{
     source::CertificateUri,
 };
 
-use crate::{cluster::Cluster, telemetry::Metrics};
+pub use ports::{AccountTokens, RequestCounter, RequestMetrics};
 use sign_in::{Credential, SignIn};
 
 type Entries<T> = Shared<(Identity, CertificateUri), Entry<T>>;
 
-pub(crate) struct Vaults {
+pub struct Vaults {
     sign_in: SignIn,
     poll_interval: Duration,
-    metrics: Arc<Metrics>,
+    metrics: Arc<dyn RequestMetrics>,
     wake: Wake,
     limits: Arc<Limits>,
     // Whatever holds or obtains a secret is keyed by the whole identity, so nothing passes between two of them.
@@ -55,14 +59,14 @@ pub(crate) struct Vaults {
 }
 
 impl Vaults {
-    pub(crate) fn new(
+    pub fn new(
         settings: &Settings,
-        cluster: Arc<Cluster>,
-        metrics: Arc<Metrics>,
+        tokens: Arc<dyn AccountTokens>,
+        metrics: Arc<dyn RequestMetrics>,
         wake: impl Fn(Vec<ObjectId>) + Send + Sync + 'static,
     ) -> Result<Self, SetupError> {
         Ok(Self {
-            sign_in: SignIn::from_environment(settings, cluster)?,
+            sign_in: SignIn::from_environment(settings, tokens)?,
             poll_interval: settings.poll_interval,
             metrics,
             wake: Arc::new(wake),
@@ -75,7 +79,7 @@ impl Vaults {
         })
     }
 
-    pub(crate) fn subscribe<T: Content>(
+    pub fn subscribe<T: Content>(
         &self,
         identity: &Identity,
         uri: &CertificateUri,
@@ -97,7 +101,7 @@ impl Vaults {
     }
 
     /// When each identity last got a value for each URI, if it ever has.
-    pub(crate) fn last_reads(&self) -> Vec<(CertificateUri, Option<Timestamp>)> {
+    pub fn last_reads(&self) -> Vec<(CertificateUri, Option<Timestamp>)> {
         let of_key_pairs = self
             .key_pairs
             .values()
@@ -121,7 +125,7 @@ impl Vaults {
                 let pace = self.paces.get_or_make(vault.to_owned(), || {
                     Ok(Arc::new(Pace::new(
                         self.poll_interval,
-                        self.metrics.vault_requests(vault),
+                        self.metrics.counter_for(vault),
                         self.limits.clone(),
                     )))
                 })?;

@@ -30,7 +30,7 @@ use super::{
     Identity,
     transport::{Http, carry, failure_in},
 };
-use crate::cluster::Cluster;
+use crate::AccountTokens;
 
 /// The workload identity webhook asks for this audience in every cloud, so federated credentials expect it.
 const AUDIENCE: &str = "api://AzureADTokenExchange";
@@ -40,12 +40,12 @@ const FAILURE_HOLD: Duration = Duration::from_secs(1);
 pub(super) struct SignIn {
     http: Http,
     cloud: Option<Arc<CloudConfiguration>>,
-    cluster: Arc<Cluster>,
+    tokens: Arc<dyn AccountTokens>,
     operator: Option<Arc<Credential>>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum SetupError {
+pub enum SetupError {
     #[error("cannot make an HTTPS client, so check SSL_CERT_FILE and HTTPS_PROXY: {}", text::with_causes(.0))]
     Http(#[from] reqwest::Error),
     #[error("{0} is set, so {1} must be too")]
@@ -66,7 +66,7 @@ pub(super) struct Credential {
 impl SignIn {
     pub(super) fn from_environment(
         settings: &Settings,
-        cluster: Arc<Cluster>,
+        tokens: Arc<dyn AccountTokens>,
     ) -> Result<Self, SetupError> {
         // The SDK honours AZURE_AUTHORITY_HOST only while it is given no cloud.
         let cloud = variable("AZURE_AUTHORITY_HOST")
@@ -79,7 +79,7 @@ impl SignIn {
         let mut sign_in = Self {
             http: Http::new(false)?,
             cloud,
-            cluster,
+            tokens,
             operator: None,
         };
         sign_in.operator = sign_in.operator_credential(settings.managed_identity)?;
@@ -164,7 +164,7 @@ impl SignIn {
     ) -> Result<Arc<Credential>, VaultFailure> {
         let (client_id, tenant_id) = account.ids(variable("AZURE_TENANT_ID").as_deref())?;
         let assertion = AccountToken {
-            cluster: self.cluster.clone(),
+            tokens: self.tokens.clone(),
             account: account.key.clone(),
         };
         let options = Some(ClientAssertionCredentialOptions {
@@ -222,7 +222,7 @@ impl TokenCredential for Credential {
 
 /// Proves a ServiceAccount's identity to Entra.
 struct AccountToken {
-    cluster: Arc<Cluster>,
+    tokens: Arc<dyn AccountTokens>,
     account: Key,
 }
 
@@ -235,14 +235,14 @@ impl fmt::Debug for AccountToken {
 #[async_trait::async_trait]
 impl ClientAssertion for AccountToken {
     async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
-        self.cluster
+        self.tokens
             .token(&self.account, AUDIENCE)
             .await
-            .map_err(|error| {
+            .map_err(|cause| {
                 let service_account = self.account.name().to_owned();
                 carry(VaultFailure::TokenRequest {
                     service_account,
-                    cause: error.to_string(),
+                    cause,
                 })
             })
     }

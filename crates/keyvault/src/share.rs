@@ -7,19 +7,19 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Clone)]
-pub(crate) struct Share(Arc<Mutex<Turns<oneshot::Sender<Permit>>>>);
+pub struct Share(Arc<Mutex<Turns<oneshot::Sender<Permit>>>>);
 
-pub(crate) struct Permit {
+pub struct Permit {
     share: Share,
     tenant: Arc<str>,
 }
 
 impl Share {
-    pub(crate) fn new(total: usize, each: usize) -> Self {
+    pub fn new(total: usize, each: usize) -> Self {
         Self(Arc::new(Mutex::new(Turns::new(total, each))))
     }
 
-    pub(crate) async fn acquire(&self, tenant: &str) -> Permit {
+    pub async fn acquire(&self, tenant: &str) -> Permit {
         let (sender, receiver) = oneshot::channel();
         self.0.lock().push(tenant, sender);
         self.hand_out();
@@ -29,7 +29,7 @@ impl Share {
     }
 
     /// How many permits the tenant has and waits for.
-    pub(crate) fn load_of(&self, tenant: &str) -> usize {
+    pub fn load_of(&self, tenant: &str) -> usize {
         self.0.lock().load_of(tenant)
     }
 

@@ -4,7 +4,7 @@ use kvtls_x509::{Ca, CaVersion, Certificate, Unusable, Version};
 
 use super::{Entries, Vaults};
 
-pub(crate) trait Content: Sized + Send + Sync + 'static {
+pub trait Content: Sized + Send + Sync + 'static {
     fn open(id: String, value: &str) -> Result<Self, Unusable>;
 
     /// Each has entries of its own, so that no key is kept for a bundle's sake.

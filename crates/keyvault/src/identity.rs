@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kvtls_core::resources::ServiceAccount;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Identity {
+pub enum Identity {
     Operator,
     ServiceAccount(Arc<ServiceAccount>),
 }

@@ -1,0 +1,19 @@
+//! What this crate needs from the program around it.
+
+use kvtls_core::key::Key;
+
+/// Gets the tokens with which a ServiceAccount proves its identity to Entra.
+#[async_trait::async_trait]
+pub trait AccountTokens: Send + Sync {
+    async fn token(&self, account: &Key, audience: &str) -> Result<String, String>;
+}
+
+pub trait RequestMetrics: Send + Sync {
+    /// It is dropped when nothing reads that vault any more.
+    fn counter_for(&self, vault: &str) -> Box<dyn RequestCounter>;
+}
+
+pub trait RequestCounter: Send + Sync {
+    /// `code` is an HTTP status, `timeout` or `error`.
+    fn count(&self, code: String);
+}
