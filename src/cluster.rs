@@ -355,7 +355,7 @@ impl ApiError {
     }
 
     /// For a reader that can do without what RBAC hides, but not without the API server.
-    pub(crate) fn or_fail(self) -> Result<&'static str, Self> {
+    pub(crate) fn forbidden_or_fatal(self) -> Result<&'static str, Self> {
         if self.code() == Some(403) {
             Ok("RBAC does not let you read that")
         } else {

@@ -16,10 +16,7 @@ pub(crate) fn read_bytes(file: impl Read) -> io::Result<Vec<u8>> {
 pub(crate) fn read_text(file: impl Read) -> io::Result<String> {
     let bytes = read_bytes(file)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    match text
-        .find('\0')
-        .or(text.find('\u{fffd}').filter(|_| is_malformed))
-    {
+    match text.find(|letter| letter == '\0' || is_malformed && letter == '\u{fffd}') {
         Some(at) => Err(io::Error::other(format!(
             "line {} is not UTF-8 text, so save it as that",
             text[..at].split('\n').count()

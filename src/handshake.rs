@@ -30,7 +30,7 @@ const UNROUTED: &str = "kvtls-probe.invalid";
 
 /// The text continues "the address …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Unreached {
+pub(crate) enum HandshakeError {
     #[error("cannot be resolved ({0})")]
     Unresolved(String),
     #[error("refuses the connection")]
@@ -52,13 +52,16 @@ pub(crate) enum Unreached {
 }
 
 /// `port` is for an address that has none.
-pub(crate) async fn resolve(address: &Address, port: u16) -> Result<Vec<SocketAddr>, Unreached> {
+pub(crate) async fn resolve(
+    address: &Address,
+    port: u16,
+) -> Result<Vec<SocketAddr>, HandshakeError> {
     let lookup = lookup_host((address.host.as_str(), address.port.unwrap_or(port)));
     let found = timeout(DEADLINE, lookup)
         .await
-        .map_err(|_| Unreached::Unresolved("no answer".to_owned()))?;
+        .map_err(|_| HandshakeError::Unresolved("no answer".to_owned()))?;
     let mut found: Vec<_> = found
-        .map_err(|error| Unreached::Unresolved(error.to_string()))?
+        .map_err(|error| HandshakeError::Unresolved(error.to_string()))?
         .collect();
     found.sort();
     found.dedup();
@@ -67,18 +70,23 @@ pub(crate) async fn resolve(address: &Address, port: u16) -> Result<Vec<SocketAd
 }
 
 /// With no name, none is sent.
-pub(crate) async fn chain_at(address: SocketAddr, name: Option<&str>) -> Result<Chain, Unreached> {
+pub(crate) async fn chain_at(
+    address: SocketAddr,
+    name: Option<&str>,
+) -> Result<Chain, HandshakeError> {
     let recorder = Arc::new(Recorder::default());
     let ended = timeout(DEADLINE, shake(address, name, recorder.clone())).await;
     // The chain counts even if the handshake then fails because the server wants a client certificate, or because
     // rustls cannot read the leaf.
     let presented = recorder.0.lock().take();
     match (presented, ended) {
-        (_, Ok(Err(error))) if cause_of(&error) == Unreached::WrongKey => Err(Unreached::WrongKey),
-        (Some(presented), _) => Chain::presented(&presented).ok_or(Unreached::NoCertificate),
-        (None, Ok(Ok(()))) => Err(Unreached::NoCertificate),
+        (_, Ok(Err(error))) if cause_of(&error) == HandshakeError::WrongKey => {
+            Err(HandshakeError::WrongKey)
+        }
+        (Some(presented), _) => Chain::presented(&presented).ok_or(HandshakeError::NoCertificate),
+        (None, Ok(Ok(()))) => Err(HandshakeError::NoCertificate),
         (None, Ok(Err(error))) => Err(cause_of(&error)),
-        (None, Err(_)) => Err(Unreached::Silent),
+        (None, Err(_)) => Err(HandshakeError::Silent),
     }
 }
 
@@ -106,21 +114,23 @@ async fn shake(address: SocketAddr, name: Option<&str>, recorder: Arc<Recorder>)
         .map(drop)
 }
 
-fn cause_of(error: &io::Error) -> Unreached {
+fn cause_of(error: &io::Error) -> HandshakeError {
     use io::ErrorKind::{ConnectionRefused, ConnectionReset, UnexpectedEof};
     let words = text::excerpt(&error.to_string());
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidMessage(
             InvalidMessage::HandshakePayloadTooLarge | InvalidMessage::CertificatePayloadTooLarge,
-        )) => Unreached::HugeChain,
-        Some(rustls::Error::InvalidMessage(_)) => Unreached::NoTls,
+        )) => HandshakeError::HugeChain,
+        Some(rustls::Error::InvalidMessage(_)) => HandshakeError::NoTls,
         Some(rustls::Error::InvalidCertificate(CertificateError::BadSignature)) => {
-            Unreached::WrongKey
+            HandshakeError::WrongKey
         }
-        Some(_) => Unreached::Ended(words),
-        None if error.kind() == ConnectionRefused => Unreached::Refused,
-        None if [ConnectionReset, UnexpectedEof].contains(&error.kind()) => Unreached::Ended(words),
-        None => Unreached::Network(words),
+        Some(_) => HandshakeError::Ended(words),
+        None if error.kind() == ConnectionRefused => HandshakeError::Refused,
+        None if [ConnectionReset, UnexpectedEof].contains(&error.kind()) => {
+            HandshakeError::Ended(words)
+        }
+        None => HandshakeError::Network(words),
     }
 }
 

@@ -4,13 +4,13 @@
 //! watch -> plan -> observe -> decide the writes -> apply -> decide the rest -> commit
 //! ```
 //!
-//! The crate offers a binary, not a library. To read it, start at `controller::reconcile`.
+//! The crate offers a binary, not a library. To read it, start at `operator::reconcile`.
 
 mod cli;
 mod cluster;
-mod controller;
 mod file;
 mod handshake;
+mod operator;
 mod telemetry;
 
 #[doc(hidden)]

@@ -25,7 +25,7 @@ use super::{
     Exit, Failure, chain,
     output::{self, TextFormat},
 };
-use crate::{controller::SettingsFile, file};
+use crate::{file, operator::SettingsFile};
 
 /// Check a certificate as the operator would, offline, before you upload it
 #[derive(Args)]

@@ -143,9 +143,9 @@ fn items_of(mut value: Value) -> Box<dyn Iterator<Item = Value>> {
     };
     let expand = move |mut item: Value| {
         // The API server's own lists leave the type off their items.
-        if let Some(api_version) = api_version
-            .as_ref()
-            .filter(|_| item.is_object() && item["kind"].is_null())
+        if let Some(api_version) = &api_version
+            && item.is_object()
+            && item["kind"].is_null()
         {
             item["apiVersion"] = api_version.clone();
             item["kind"] = item_kind.clone().into();

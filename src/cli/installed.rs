@@ -12,7 +12,7 @@ use kvtls_x509::Trust;
 use serde_json::Value;
 
 use super::{Failure, inferred};
-use crate::{cluster::Cluster, controller::FromFile};
+use crate::{cluster::Cluster, operator::FromFile};
 
 const SELECTOR: &str = "app.kubernetes.io/name=kvtls";
 
@@ -52,7 +52,7 @@ impl Installed {
             installed.sees_classes = false;
             installed
                 .unseen
-                .push(format!("IngressClasses: {}", error.or_fail()?));
+                .push(format!("IngressClasses: {}", error.forbidden_or_fatal()?));
         }
         let mut deployments = Vec::<Untyped>::new();
         let ours = ListParams::default().labels(SELECTOR);
@@ -70,7 +70,7 @@ impl Installed {
                     break;
                 }
                 Ok(()) => {}
-                Err(error) => _ = error.or_fail()?,
+                Err(error) => _ = error.forbidden_or_fatal()?,
             }
         }
         for deployment in &deployments {

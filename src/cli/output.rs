@@ -105,7 +105,8 @@ pub(super) fn yaml(value: &serde_json::Value) -> Result<String, Failure> {
 pub(super) fn coloured(text: &str, verdict: Option<Verdict>) -> String {
     let is_wanted = io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let colour = match verdict.filter(|_| is_wanted) {
+    let colour = match verdict {
+        _ if !is_wanted => return text.to_owned(),
         None => return text.to_owned(),
         Some(Verdict::Healthy) => 32,
         Some(Verdict::Progressing) => 33,
@@ -134,10 +135,11 @@ pub(super) fn table(rows: &[Vec<String>], verdict_column: Option<usize>) -> Stri
             .enumerate()
             .map(|(column, (cell, width))| {
                 let padding = " ".repeat(width + 2 - cell.chars().count());
-                coloured(
-                    cell,
-                    Verdict::named(cell).filter(|_| Some(column) == verdict_column),
-                ) + &padding
+                if Some(column) == verdict_column {
+                    coloured(cell, Verdict::named(cell)) + &padding
+                } else {
+                    format!("{cell}{padding}")
+                }
             });
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };

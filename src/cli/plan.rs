@@ -21,7 +21,7 @@ use super::{
     input::{self, Document},
     output, strict,
 };
-use crate::controller::SettingsFile;
+use crate::operator::SettingsFile;
 
 /// Print manifests as the operator would leave their spec, offline
 #[derive(Args)]
@@ -206,13 +206,12 @@ impl World {
                 object.id
             ));
         }
-        let object = Some(Arc::new(object)).filter(|_| self.planner.settings.watches(&metadata));
-        self.objects.extend(
-            object
-                .iter()
-                .map(|object| (object.id.clone(), object.clone())),
-        );
-        Ok(object)
+        if !self.planner.settings.watches(&metadata) {
+            return Ok(None);
+        }
+        let object = Arc::new(object);
+        self.objects.insert(object.id.clone(), object.clone());
+        Ok(Some(object))
     }
 
     fn index_hosts(&mut self) {

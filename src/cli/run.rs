@@ -7,7 +7,7 @@ use kvtls_core::{plan::Planner, settings::Settings};
 
 use super::{Connection, Exit, Failure};
 use crate::{
-    controller::{self, RunError, Setup},
+    operator::{self, RunError, Setup},
     telemetry,
 };
 
@@ -30,7 +30,7 @@ impl Run {
         let config = connection.config().await?;
         let settings = &setup.planner.settings;
         telemetry::start_logging(settings.log_format, settings.log_level);
-        let Err(error) = controller::run(setup, config).await else {
+        let Err(error) = operator::run(setup, config).await else {
             return Ok(ExitCode::SUCCESS);
         };
         tracing::error!("{error}");

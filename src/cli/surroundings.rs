@@ -104,7 +104,7 @@ async fn as_widely_as_allowed(
     for namespace in ["", cluster.default_namespace()] {
         match list(namespace).await {
             Ok(()) => return Ok(namespace.is_empty()),
-            Err(error) => _ = error.or_fail()?,
+            Err(error) => _ = error.forbidden_or_fatal()?,
         }
     }
     Ok(false)

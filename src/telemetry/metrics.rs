@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::Standing,
+    decide::ObjectMetrics,
     health::{Rotation, Verdict},
     resources::{Kind, ObjectId},
     source::CertificateUri,
@@ -148,7 +148,7 @@ impl Metrics {
     /// The gauges are counted afresh for each scrape, so they cannot drift or outlive their objects.
     pub(crate) fn render<'a>(
         &self,
-        standings: impl Iterator<Item = (&'a ObjectId, &'a Standing)>,
+        objects: impl Iterator<Item = (&'a ObjectId, &'a ObjectMetrics)>,
     ) -> String {
         let health = |verdict: Option<Verdict>| {
             (
@@ -181,12 +181,12 @@ impl Metrics {
                 count(kind, Some(verdict), 0);
             }
         }
-        for (id, standing) in standings {
-            let Standing::Managed {
+        for (id, metrics) in objects {
+            let ObjectMetrics::Managed {
                 verdict,
                 expiries,
                 rotations,
-            } = standing
+            } = metrics
             else {
                 continue;
             };

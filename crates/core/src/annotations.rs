@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use crate::shared::Interned;
+use crate::weak_map::Interned;
 
 // What people set on an Ingress, Gateway or ListenerSet. The first three are App Routing's.
 pub const MANAGED: &str = "kubernetes.azure.com/tls-cert-keyvault-managed";

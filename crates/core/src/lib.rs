@@ -10,6 +10,7 @@
 pub mod annotations;
 pub mod backoff;
 pub mod decide;
+pub mod fair_queue;
 pub mod finalizer;
 pub mod fingerprint;
 pub mod health;
@@ -19,7 +20,6 @@ pub mod plan;
 pub mod problem;
 pub mod resources;
 pub mod settings;
-pub mod shared;
 pub mod source;
 pub mod text;
-pub mod turns;
+pub mod weak_map;

@@ -22,8 +22,8 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 
-use super::{Content, Identity, Reader, pace::Turn, reader::Fetched};
-use crate::share::Permit;
+use super::{Content, Identity, Reader, rate_limiter::ReadPermit, reader::Fetched};
+use crate::fair_semaphore::Permit;
 
 /// The shortest time between two reads of one entry, however often a refresh is asked for.
 const SPACING: Duration = Duration::from_secs(1);
@@ -238,8 +238,8 @@ impl<T: Content> Poller<T> {
     }
 
     /// Waits in the line of the least busy subscriber, so that nobody can hold a certificate up by using it too.
-    async fn turn(&self) -> (String, Turn) {
-        let pace = &self.reader.pace;
+    async fn turn(&self) -> (String, ReadPermit) {
+        let rate_limiter = &self.reader.rate_limiter;
         let mut namespace = {
             let state = self.shared.state.lock();
             let namespaces: BTreeSet<_> = state
@@ -249,13 +249,13 @@ impl<T: Content> Poller<T> {
                 .collect();
             namespaces
                 .into_iter()
-                .min_by_key(|namespace| pace.load_of(namespace))
+                .min_by_key(|namespace| rate_limiter.load_of(namespace))
                 .unwrap_or_default()
                 .to_owned()
         };
         loop {
             tokio::select! {
-                turn = pace.turn(&namespace, self.is_awaited()) => return (namespace, turn),
+                turn = rate_limiter.turn(&namespace, self.is_awaited()) => return (namespace, turn),
                 other = self.less_busy_newcomer(&namespace) => namespace = other,
                 // Someone now waits for it, so it moves to the other line.
                 () = self.shared.refresh.notified(), if !self.is_awaited() => {}
@@ -266,18 +266,19 @@ impl<T: Content> Poller<T> {
     async fn turn_to_open(&self, mut namespace: String) -> Permit {
         loop {
             tokio::select! {
-                permit = self.reader.pace.limits.openings.acquire(&namespace) => return permit,
+                permit = self.reader.rate_limiter.limits.openings.acquire(&namespace) => return permit,
                 other = self.less_busy_newcomer(&namespace) => namespace = other,
             }
         }
     }
 
     async fn less_busy_newcomer(&self, present: &str) -> String {
-        let pace = &self.reader.pace;
+        let rate_limiter = &self.reader.rate_limiter;
         loop {
             let joined = self.shared.joined.notified();
             if let Some(newcomer) = &self.shared.state.lock().newcomer
-                && pace.load_of(newcomer.key.namespace()) < pace.load_of(present) / 2
+                && rate_limiter.load_of(newcomer.key.namespace())
+                    < rate_limiter.load_of(present) / 2
             {
                 return newcomer.key.namespace().to_owned();
             }
@@ -285,7 +286,7 @@ impl<T: Content> Poller<T> {
         }
     }
 
-    async fn poll(&mut self, namespace: &str, turn: Turn) {
+    async fn poll(&mut self, namespace: &str, turn: ReadPermit) {
         let is_awaited = self.is_awaited();
         let (refreshing, old) = {
             let mut state = self.shared.state.lock();
@@ -294,7 +295,7 @@ impl<T: Content> Poller<T> {
         };
         let answer = self.read(&old, is_awaited, namespace, turn).await;
         let is_news = !answer.is_same_as(&old);
-        if let Some(problem) = answer.problem.as_ref().filter(|_| is_news) {
+        if is_news && let Some(problem) = &answer.problem {
             tracing::warn!(
                 certificate = self.shared.uri.short(),
                 "{}",
@@ -319,7 +320,7 @@ impl<T: Content> Poller<T> {
         old: &Answer<T>,
         is_awaited: bool,
         namespace: &str,
-        turn: Turn,
+        turn: ReadPermit,
     ) -> Answer<T> {
         let uri = self.shared.uri.clone();
         let fetched = self.reader.read(&uri, &turn).await;
@@ -351,7 +352,11 @@ impl<T: Content> Poller<T> {
                     return old.clone();
                 }
                 // Once Azure has said no, nobody new gets the copy that we hold.
-                let version = old.version.clone().filter(|_| !failure.is_refusal());
+                let version = if failure.is_refusal() {
+                    None
+                } else {
+                    old.version.clone()
+                };
                 let identity = self.reader.client_id().to_owned();
                 Answer {
                     version,

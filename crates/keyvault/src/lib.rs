@@ -7,12 +7,12 @@
 
 mod content;
 mod entry;
+pub mod fair_semaphore;
 mod identity;
 mod limits;
-mod pace;
 mod ports;
+mod rate_limiter;
 mod reader;
-pub mod share;
 mod sign_in;
 mod transport;
 
@@ -27,7 +27,7 @@ pub use identity::Identity;
 use kvtls_x509::{CaVersion, Version};
 
 use limits::Limits;
-use pace::Pace;
+use rate_limiter::RateLimiter;
 use reader::Reader;
 pub use sign_in::SetupError;
 
@@ -35,14 +35,14 @@ use kvtls_core::{
     problem::{VaultFailure, VaultProblem},
     resources::ObjectId,
     settings::Settings,
-    shared::Shared,
     source::CertificateUri,
+    weak_map::WeakMap,
 };
 
 pub use ports::{AccountTokens, RequestCounter, RequestMetrics};
 use sign_in::{Credential, SignIn};
 
-type Entries<T> = Shared<(Identity, CertificateUri), Entry<T>>;
+type Entries<T> = WeakMap<(Identity, CertificateUri), Entry<T>>;
 
 pub struct Vaults {
     sign_in: SignIn,
@@ -53,9 +53,9 @@ pub struct Vaults {
     // Whatever holds or obtains a secret is keyed by the whole identity, so nothing passes between two of them.
     key_pairs: Entries<Version>,
     cas: Entries<CaVersion>,
-    readers: Shared<(Identity, String), Reader>,
-    credentials: Shared<Identity, Credential>,
-    paces: Shared<String, Pace>,
+    readers: WeakMap<(Identity, String), Reader>,
+    credentials: WeakMap<Identity, Credential>,
+    rate_limiters: WeakMap<String, RateLimiter>,
 }
 
 impl Vaults {
@@ -71,11 +71,11 @@ impl Vaults {
             metrics,
             wake: Arc::new(wake),
             limits: Arc::default(),
-            key_pairs: Shared::default(),
-            cas: Shared::default(),
-            readers: Shared::default(),
-            credentials: Shared::default(),
-            paces: Shared::default(),
+            key_pairs: WeakMap::default(),
+            cas: WeakMap::default(),
+            readers: WeakMap::default(),
+            credentials: WeakMap::default(),
+            rate_limiters: WeakMap::default(),
         })
     }
 
@@ -122,15 +122,15 @@ impl Vaults {
                 let credential = self
                     .credentials
                     .get_or_make(identity.clone(), || self.sign_in.credential(identity))?;
-                let pace = self.paces.get_or_make(vault.to_owned(), || {
-                    Ok(Arc::new(Pace::new(
+                let rate_limiter = self.rate_limiters.get_or_make(vault.to_owned(), || {
+                    Ok(Arc::new(RateLimiter::new(
                         self.poll_interval,
                         self.metrics.counter_for(vault),
                         self.limits.clone(),
                     )))
                 })?;
-                let options = self.sign_in.vault_options(pace.keeps_connections());
-                Reader::new(&uri.endpoint(), credential, pace, options).map(Arc::new)
+                let options = self.sign_in.vault_options(rate_limiter.keeps_connections());
+                Reader::new(&uri.endpoint(), credential, rate_limiter, options).map(Arc::new)
             })
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::share::Share;
+use crate::fair_semaphore::FairSemaphore;
 
 pub(super) struct Limits {
     /// Reads under way, each of which has a connection.
-    pub reads: Share,
+    pub reads: FairSemaphore,
     /// Threads that open values. A PFX can take a second, and a start must not take every core.
-    pub openings: Share,
+    pub openings: FairSemaphore,
     /// Vaults whose idle connections are kept. The HTTP client can limit those only for each host.
     /// The first to be used get these, and a read of any other costs a handshake.
     pub pools: Arc<Semaphore>,
@@ -19,8 +19,8 @@ pub(super) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            reads: Share::new(128, 48),
-            openings: Share::new(3, 1),
+            reads: FairSemaphore::new(128, 48),
+            openings: FairSemaphore::new(3, 1),
             pools: Arc::new(Semaphore::new(16)),
         }
     }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
-use super::{Credential, Pace, pace::Turn, transport::failure_in};
+use super::{Credential, RateLimiter, rate_limiter::ReadPermit, transport::failure_in};
 
 /// Every cloud has this one. The sovereign clouds can lag behind the SDK's default.
 const API_VERSION: &str = "7.4";
@@ -26,7 +26,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub(super) struct Reader {
     client: SecretClient,
     credential: Arc<Credential>,
-    pub pace: Arc<Pace>,
+    pub rate_limiter: Arc<RateLimiter>,
 }
 
 pub(super) struct Fetched {
@@ -45,7 +45,7 @@ impl Reader {
     pub(super) fn new(
         endpoint: &str,
         credential: Arc<Credential>,
-        pace: Arc<Pace>,
+        rate_limiter: Arc<RateLimiter>,
         client_options: ClientOptions,
     ) -> Result<Self, VaultFailure> {
         let options = SecretClientOptions {
@@ -58,7 +58,7 @@ impl Reader {
         Ok(Self {
             client,
             credential,
-            pace,
+            rate_limiter,
         })
     }
 
@@ -70,9 +70,9 @@ impl Reader {
     pub(super) async fn read(
         &self,
         uri: &CertificateUri,
-        _turn: &Turn,
+        _turn: &ReadPermit,
     ) -> Result<Fetched, VaultFailure> {
-        self.pace.check()?;
+        self.rate_limiter.check()?;
         let secret_version = uri.version().map(str::to_owned);
         let options = SecretClientGetSecretOptions {
             secret_version,
@@ -81,7 +81,7 @@ impl Reader {
         let (code, result) =
             match timeout(DEADLINE, self.client.get_secret(uri.name(), Some(options))).await {
                 Ok(Ok(response)) => {
-                    self.pace.succeeded();
+                    self.rate_limiter.succeeded();
                     (
                         u16::from(response.status()).to_string(),
                         fetched(response.body()),
@@ -109,7 +109,7 @@ impl Reader {
             code,
             "read"
         );
-        self.pace.requests.count(code);
+        self.rate_limiter.requests.count(code);
         result
     }
 
@@ -135,7 +135,8 @@ impl Reader {
             (429, _) => {
                 let seconds = reply
                     .and_then(|reply| reply.headers().get_optional_str(&RETRY_AFTER)?.parse().ok());
-                self.pace.throttled(seconds.map(Duration::from_secs));
+                self.rate_limiter
+                    .throttled(seconds.map(Duration::from_secs));
                 VaultFailure::Throttled
             }
             _ => VaultFailure::Status {

@@ -62,7 +62,7 @@ impl Verifier {
         if subject.issuer != issuer.subject || !scheme.suits_key_of(issuer) {
             return Signed::No;
         }
-        let Some(algorithm) = scheme.algorithm_for(issuer).filter(|_| self.left > 0) else {
+        let (Some(algorithm), 1..) = (scheme.algorithm_for(issuer), self.left) else {
             return if differ(subject.issuer_key_id(), issuer.key_id()) {
                 Signed::No
             } else {

@@ -171,7 +171,7 @@ impl Reader<'_> {
                     "{} {}: {}",
                     api_type.kind(),
                     key.name(),
-                    error.or_fail()?
+                    error.forbidden_or_fatal()?
                 ));
                 Ok(None)
             }
@@ -271,7 +271,8 @@ impl Reader<'_> {
             .list(ApiType::CoreEvent, object.id.key.namespace(), ours, note)
             .await
         {
-            self.unseen.push(format!("Events: {}", error.or_fail()?));
+            self.unseen
+                .push(format!("Events: {}", error.forbidden_or_fatal()?));
         }
         notices.sort_by_key(|notice| std::cmp::Reverse(notice.at));
         Ok(notices)

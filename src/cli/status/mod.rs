@@ -164,7 +164,7 @@ impl Status {
                 .await
             {
                 Err(error) if kind != Kind::Ingress => {
-                    unseen.push(format!("{}s: {}", kind.name(), error.or_fail()?))
+                    unseen.push(format!("{}s: {}", kind.name(), error.forbidden_or_fatal()?))
                 }
                 result => result?,
             }

@@ -79,7 +79,10 @@ pub(super) async fn records(
         .list_metadata(ApiType::Secret, namespace, ours.clone(), secret)
         .await
     {
-        unseen.push(format!("the expiry of Secrets: {}", error.or_fail()?));
+        unseen.push(format!(
+            "the expiry of Secrets: {}",
+            error.forbidden_or_fatal()?
+        ));
     }
     let certificate = |certificate: Guarded<CertManagerCertificate>| {
         if let Some(found) = &certificate.value {
@@ -97,7 +100,10 @@ pub(super) async fn records(
         .list(ApiType::Certificate, namespace, ours, certificate)
         .await
     {
-        unseen.push(format!("the expiry of Certificates: {}", error.or_fail()?));
+        unseen.push(format!(
+            "the expiry of Certificates: {}",
+            error.forbidden_or_fatal()?
+        ));
     }
     Ok(records)
 }

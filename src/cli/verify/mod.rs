@@ -10,7 +10,7 @@ use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use kvtls_core::{
-    decide::handshakes::{self, Question, Stranger},
+    decide::handshakes::{self, ProbeTarget, UnexpectedCertificate},
     health::Health,
     key::Key,
     plan::{Plan, Proxy, Scope},
@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    handshake::{self, Unreached},
+    handshake::{self, HandshakeError},
 };
 use row::{Outcome, Row};
 
@@ -128,9 +128,11 @@ impl Verify {
                 )
                 .await
             {
-                Err(error) if kind != Kind::Ingress => {
-                    output::remark(&format!("Not seen: {}s: {}", kind.name(), error.or_fail()?))
-                }
+                Err(error) if kind != Kind::Ingress => output::remark(&format!(
+                    "Not seen: {}s: {}",
+                    kind.name(),
+                    error.forbidden_or_fatal()?
+                )),
                 listed => listed?,
             }
         }
@@ -182,25 +184,24 @@ impl Verifier<'_> {
                 .map(addresses::of)
                 .unwrap_or_default();
         }
-        let questions = self
+        let targets = self
             .plan
             .iter()
-            .flat_map(|plan| handshakes::questions(&self.object, plan));
-        let questions: Vec<_> = questions.collect();
+            .flat_map(|plan| handshakes::targets(&self.object, plan));
+        let targets: Vec<_> = targets.collect();
         let unknown = |problem: String| Ok(vec![self.row().failing(Outcome::Unknown, problem)]);
-        if questions.is_empty() {
+        if targets.is_empty() {
             return unknown("it serves no Secret of kvtls's: kvtls explain says why".to_owned());
         }
         if self.addresses.is_empty() {
             return unknown("its status has no address: give one with --address".to_owned());
         }
         let mut rows = Vec::new();
-        for of_secret in questions.chunk_by(|one, other| one.slot.secret == other.slot.secret) {
+        for of_secret in targets.chunk_by(|one, other| one.slot.secret == other.slot.secret) {
             let secret = self
                 .secret(&self.object.id.key.sibling(&of_secret[0].slot.secret))
                 .await?;
-            let asked =
-                stream::iter(of_secret).map(|question| self.ask(question, &questions, &secret));
+            let asked = stream::iter(of_secret).map(|target| self.ask(target, &targets, &secret));
             rows.extend(asked.buffered(CONCURRENCY).concat().await);
         }
         if rows.is_empty() {
@@ -212,8 +213,8 @@ impl Verifier<'_> {
     /// One row for each address that leads to this place.
     async fn ask(
         &self,
-        question: &Question<'_>,
-        all: &[Question<'_>],
+        target: &ProbeTarget<'_>,
+        all: &[ProbeTarget<'_>],
         secret: &Result<Secret, &str>,
     ) -> Vec<Row> {
         let expected = secret
@@ -221,19 +222,19 @@ impl Verifier<'_> {
             .ok()
             .and_then(|secret| secret.chain.as_deref());
         let row = Row {
-            host: question.name(&expected.map(Chain::names).unwrap_or_default()),
-            secret: Some(question.slot.secret.clone()),
+            host: target.name(&expected.map(Chain::names).unwrap_or_default()),
+            secret: Some(target.slot.secret.clone()),
             ..self.row()
         };
         let leads_here = |address: &&Address| {
-            question.place.listener.is_none()
+            target.place.listener.is_none()
                 || address
                     .port
-                    .is_none_or(|port| handshakes::port_behind(all, port) == Some(question.port()))
+                    .is_none_or(|port| handshakes::port_behind(all, port) == Some(target.port()))
         };
         let mut rows = Vec::new();
         for address in self.addresses.iter().filter(leads_here) {
-            match handshake::resolve(address, question.port()).await {
+            match handshake::resolve(address, target.port()).await {
                 Ok(sockets) => rows.extend(
                     join_all(
                         sockets
@@ -263,7 +264,7 @@ impl Verifier<'_> {
             Ok(chain) => chain,
             Err(cause) => {
                 let fix = match cause {
-                    Unreached::WrongKey => {
+                    HandshakeError::WrongKey => {
                         "the proxy has loaded another certificate's key, so restart it"
                     }
                     _ => {
@@ -303,13 +304,13 @@ impl Verifier<'_> {
             };
         }
         let holder = self.holder_of(&chain, &info, row.host.as_deref()).await;
-        let stranger = Stranger {
+        let unexpected = UnexpectedCertificate {
             info: &info,
             history: &secret.versions.history,
             holder: holder.as_ref(),
             is_default: handshake::is_the_default_at(address, &chain).await,
         };
-        row.serving(&stranger.identify())
+        row.serving(&unexpected.identify())
     }
 
     async fn holder_of(
@@ -337,7 +338,9 @@ impl Verifier<'_> {
     async fn secret(&self, key: &Key) -> Result<Result<Secret, &'static str>, Failure> {
         match self.cluster.get(ApiType::Secret, key).await {
             Ok(secret) => Ok(secret.ok_or("does not exist")),
-            Err(error) => Ok(error.or_fail().map(|_| Err("is hidden from you by RBAC"))?),
+            Err(error) => Ok(error
+                .forbidden_or_fatal()
+                .map(|_| Err("is hidden from you by RBAC"))?),
         }
     }
 

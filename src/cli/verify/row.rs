@@ -1,6 +1,6 @@
 //! What `verify` found for one host at one address, and how that is printed.
 
-use kvtls_core::{health::Verdict, problem::Instead, resources::Kind};
+use kvtls_core::{health::Verdict, problem::ServedInstead, resources::Kind};
 use kvtls_x509::{CheckResult, Summary};
 use serde::Serialize;
 
@@ -41,12 +41,12 @@ impl Row {
         self
     }
 
-    pub(super) fn serving(mut self, instead: &Instead) -> Self {
+    pub(super) fn serving(mut self, instead: &ServedInstead) -> Self {
         self.whose = Some(match instead {
-            Instead::AnotherObject(_) => "anotherObject",
-            Instead::EarlierVersion(_) => "earlierVersion",
-            Instead::Default(_) => "default",
-            Instead::Unknown { .. } => "unknown",
+            ServedInstead::AnotherObject(_) => "anotherObject",
+            ServedInstead::EarlierVersion(_) => "earlierVersion",
+            ServedInstead::Default(_) => "default",
+            ServedInstead::Unknown { .. } => "unknown",
         });
         self.failing(
             Outcome::Different,

@@ -150,7 +150,7 @@ pub(super) async fn list(
             )
             .await
         {
-            error.or_fail()?;
+            error.forbidden_or_fatal()?;
             hidden.push(kind);
         }
     }

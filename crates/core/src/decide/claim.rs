@@ -23,7 +23,7 @@ pub(super) fn conflict(
     found: &VaultSlot,
     settings: &Settings,
 ) -> Option<Problem> {
-    let Some(stored) = found.stored().filter(|_| settings.secret_sync) else {
+    let (Some(stored), true) = (found.stored(), settings.secret_sync) else {
         let holder = found.rival.as_ref()?.as_owner();
         return Some(Problem::NameHeld {
             secret: name.to_owned(),

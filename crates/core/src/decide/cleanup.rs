@@ -96,17 +96,16 @@ fn is_the_target(object: &Object, owned: &Owned) -> bool {
 ///
 /// The Secret of one of our own resources is there to be used by others. Only one that it has left is worth a word.
 pub(super) fn borrowed(object: &Object, plan: &Plan, observed: &Observed) -> Vec<Problem> {
+    if !plan.class.is_ours {
+        return Vec::new();
+    }
     let is_at_risk = |owned: &&Owned| {
         owned.api_type != ApiType::Certificate
             && owned.ownership.is_linked_to(object)
             && !owned.borrowers.is_empty()
             && !is_the_target(object, owned)
     };
-    let at_risk = observed
-        .owned
-        .iter()
-        .filter(|_| plan.class.is_ours)
-        .filter(is_at_risk);
+    let at_risk = observed.owned.iter().filter(is_at_risk);
     let warning = |owned: &Owned| {
         let secret = owned.name.clone();
         let borrowers = owned.borrowers.iter().map(ToString::to_string).collect();

@@ -8,7 +8,7 @@ use kvtls_x509::{
 };
 
 use super::{
-    ErasedTls, Leaving, Observed, SecretStatus, SlotReport, VaultSlot, claim, leftovers,
+    ErasedTls, Observed, OutgoingSecret, SecretStatus, SlotReport, VaultSlot, claim, leftovers,
     requeue::Wake,
 };
 use crate::{
@@ -104,7 +104,7 @@ pub(super) fn steps_back(
         return Vec::new();
     }
     let places = object.places();
-    let step_back = |(secret, leaving): (&String, &Leaving)| {
+    let step_back = |(secret, leaving): (&String, &OutgoingSecret)| {
         let present = &*leaving.info;
         let would_move = |index: &usize| {
             let place = places[*index];

@@ -6,7 +6,7 @@ use kvtls_x509::{CertInfo, Host};
 
 use crate::{
     plan::{MAX_HOSTS, Plan, Slot},
-    problem::Instead,
+    problem::ServedInstead,
     resources::{History, Object, ObjectId, Place},
 };
 
@@ -14,16 +14,16 @@ const HTTPS: u16 = 443;
 
 /// One place that the spec serves from a slot's Secret.
 #[derive(Clone, Copy)]
-pub struct Question<'a> {
+pub struct ProbeTarget<'a> {
     pub slot: &'a Slot,
     pub place: Place<'a>,
 }
 
-pub fn questions<'a>(object: &'a Object, plan: &'a Plan) -> Vec<Question<'a>> {
+pub fn targets<'a>(object: &'a Object, plan: &'a Plan) -> Vec<ProbeTarget<'a>> {
     let places = object.places();
     let served = object.places_by_secret(&|secret| plan.wants(secret));
     let mut is_asked = vec![false; places.len()];
-    let mut questions = Vec::new();
+    let mut targets = Vec::new();
     // Each place is asked about once, though several entries may serve it. Its own slot has the first say.
     for is_own_slot in [true, false] {
         for slot in &plan.slots {
@@ -31,7 +31,7 @@ pub fn questions<'a>(object: &'a Object, plan: &'a Plan) -> Vec<Question<'a>> {
             for &index in served.get(slot.secret.as_str()).into_iter().flatten() {
                 if !is_asked[index] && (!is_own_slot || own.contains(&index)) {
                     is_asked[index] = true;
-                    questions.push(Question {
+                    targets.push(ProbeTarget {
                         slot,
                         place: places[index],
                     });
@@ -39,18 +39,20 @@ pub fn questions<'a>(object: &'a Object, plan: &'a Plan) -> Vec<Question<'a>> {
             }
         }
     }
-    questions.truncate(MAX_HOSTS);
-    questions
+    targets.truncate(MAX_HOSTS);
+    targets
 }
 
 /// The listeners' port that an address with this port leads to. A pod's port is often not its Service's.
-pub fn port_behind(questions: &[Question], port: u16) -> Option<u16> {
-    let ports: BTreeSet<_> = questions.iter().map(Question::port).collect();
-    let only = ports.first().filter(|_| ports.len() == 1);
-    ports.get(&port).or(only).or(ports.get(&HTTPS)).copied()
+pub fn port_behind(targets: &[ProbeTarget], port: u16) -> Option<u16> {
+    let ports: BTreeSet<_> = targets.iter().map(ProbeTarget::port).collect();
+    if ports.len() == 1 {
+        return ports.first().copied();
+    }
+    ports.get(&port).or(ports.get(&HTTPS)).copied()
 }
 
-impl Question<'_> {
+impl ProbeTarget<'_> {
     pub fn port(&self) -> u16 {
         self.place.listener.map_or(HTTPS, |listener| listener.port)
     }
@@ -85,7 +87,7 @@ pub fn names_to_search(asked: Option<&str>, served: &CertInfo) -> Vec<String> {
 }
 
 /// What is known about a certificate that was served in place of the Secret's.
-pub struct Stranger<'a> {
+pub struct UnexpectedCertificate<'a> {
     pub info: &'a CertInfo,
     /// That of the Secret.
     pub history: &'a History,
@@ -95,8 +97,8 @@ pub struct Stranger<'a> {
     pub is_default: bool,
 }
 
-impl Stranger<'_> {
-    pub fn identify(&self) -> Instead {
+impl UnexpectedCertificate<'_> {
+    pub fn identify(&self) -> ServedInstead {
         let leaf = self.info.summaries().next();
         let (subject, issuer, sha256) = leaf
             .map(|leaf| (leaf.subject, leaf.issuer, leaf.sha256))
@@ -104,10 +106,12 @@ impl Stranger<'_> {
         let mut entries = self.history.entries().iter();
         let earlier = entries.find(|entry| entry.of.sha256.as_ref() == Some(&sha256));
         match (self.holder, earlier) {
-            (Some(holder), _) if !self.is_default => Instead::AnotherObject(holder.to_string()),
-            (_, Some(earlier)) => Instead::EarlierVersion(earlier.of.version.clone()),
-            _ if self.is_default => Instead::Default(subject),
-            _ => Instead::Unknown { subject, issuer },
+            (Some(holder), _) if !self.is_default => {
+                ServedInstead::AnotherObject(holder.to_string())
+            }
+            (_, Some(earlier)) => ServedInstead::EarlierVersion(earlier.of.version.clone()),
+            _ if self.is_default => ServedInstead::Default(subject),
+            _ => ServedInstead::Unknown { subject, issuer },
         }
     }
 }
@@ -152,7 +156,7 @@ mod tests {
         ] {
             let (object, plan) = gateway(&[(host, 443)]).planned();
             let names = Vec::from_iter(names.iter().map(ToString::to_string));
-            assert_eq!(questions(&object, &plan)[0].name(&names).as_deref(), asked);
+            assert_eq!(targets(&object, &plan)[0].name(&names).as_deref(), asked);
         }
     }
 
@@ -166,7 +170,7 @@ mod tests {
         ] {
             let listeners: Vec<_> = ports.iter().map(|port| (Some(HOST), *port)).collect();
             let (object, plan) = gateway(&listeners).planned();
-            assert_eq!(port_behind(&questions(&object, &plan), given), behind);
+            assert_eq!(port_behind(&targets(&object, &plan), given), behind);
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 
 /// What the metrics are to say of an object.
 #[derive(Clone, Debug, Default)]
-pub enum Standing {
+pub enum ObjectMetrics {
     /// The reconcile did not get far enough to say.
     #[default]
     Unchanged,
@@ -91,7 +91,7 @@ pub(super) fn of_object(
     Health::worst(parts, Health::recorded(object).filter(|_| spec.is_empty()))
 }
 
-impl Standing {
+impl ObjectMetrics {
     pub(super) fn of(
         object: &Object,
         plan: &Plan,
@@ -217,7 +217,7 @@ mod tests {
                 (scene.verdict(), &*result.warnings()),
                 (Some(verdict), warnings)
             );
-            assert_eq!(result.decision.standing.verdict(), Some(verdict));
+            assert_eq!(result.decision.metrics.verdict(), Some(verdict));
             scene = scene.vault_down();
             scene.reconcile();
             assert_eq!(scene.verdict(), Some(verdict), "an outage changes nothing");

@@ -33,10 +33,10 @@ use std::time::Duration;
 
 pub use cleanup::Prune;
 pub use events::Event;
-pub use health::Standing;
+pub use health::ObjectMetrics;
 pub use observed::{
-    CaSource, ErasedTls, IssuerSlot, Leaving, Mark, Now, Observed, ObservedBundle, ObservedSecret,
-    ObservedSlot, Owned, ServedVersion, VaultSlot,
+    CaSource, ErasedTls, IssuerSlot, Mark, Now, Observed, ObservedBundle, ObservedSecret,
+    ObservedSlot, OutgoingSecret, Owned, ServedVersion, VaultSlot,
 };
 pub use patch::ObjectPatch;
 pub use report::{SlotReport, VaultFollowUp};
@@ -61,7 +61,7 @@ pub struct Decision {
     pub prune: Prune,
     pub patch: Option<ObjectPatch>,
     /// For the metrics, unless the patch fails.
-    pub standing: Standing,
+    pub metrics: ObjectMetrics,
     pub events: Vec<Event>,
     pub follow_ups: Vec<VaultFollowUp>,
     pub wakes: Vec<Wake>,
@@ -148,7 +148,7 @@ pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Appl
 
     let spec = cutover::spec_patch(object, plan, &reports, observed);
     let health = health::of_object(object, plan, &reports, &spec.patch, observed.settings);
-    decision.standing = Standing::of(object, plan, observed, &reports, health.as_ref());
+    decision.metrics = ObjectMetrics::of(object, plan, observed, &reports, health.as_ref());
     decision.wakes.extend(spec.wake);
 
     let contested = patch::contested(object, plan, observed);
@@ -221,12 +221,12 @@ pub fn deletion(object: &Object, owned: &[Owned], state: &ObjectState) -> Decisi
     }
 }
 
-/// What follows when the API server refuses the object's patch. `standing` and `state` are as they were decided.
+/// What follows when the API server refuses the object's patch. `metrics` and `state` are as they were decided.
 pub fn refused_patch(
     object: &Object,
     plan: &Plan,
     cause: String,
-    standing: Standing,
+    metrics: ObjectMetrics,
     state: &ObjectState,
     now: Now,
 ) -> Decision {
@@ -246,12 +246,12 @@ pub fn refused_patch(
     let warnings = events::warnings([&problem], &warned, now);
     decision.events = warnings.due;
     decision.state.patch_refusal = Some(warnings.standing);
-    decision.standing = standing.degraded();
+    decision.metrics = metrics.degraded();
     // The verdict alone may be let through where the TLS was not.
     // It is written once, since a cause that differs each time would otherwise keep us writing.
     let is_recorded =
         Health::recorded(object).is_some_and(|health| health.verdict == Verdict::Degraded);
-    if decision.standing.verdict().is_some() && !is_recorded && !object.id.kind.is_custom() {
+    if decision.metrics.verdict().is_some() && !is_recorded && !object.id.kind.is_custom() {
         let edit = patch::verdict_alone(object, plan, &Health::degraded(&problem));
         decision.patch = (!edit.is_empty())
             .then(|| ObjectPatch::plain(edit, "record the verdict", &decision.state));
@@ -400,7 +400,7 @@ mod tests {
             (Some(Verdict::Degraded), 1),
             (Some(Verdict::Degraded), 0),
         ] {
-            let healthy = Standing::Managed {
+            let healthy = ObjectMetrics::Managed {
                 verdict: Some(Verdict::Healthy),
                 expiries: Box::default(),
                 rotations: Box::default(),
@@ -408,7 +408,7 @@ mod tests {
             let decision =
                 refused_patch(&object, &plan, "denied".into(), healthy, &state, scene.now);
             assert_eq!(
-                (decision.standing.verdict(), decision.events.len()),
+                (decision.metrics.verdict(), decision.events.len()),
                 (verdict, warnings)
             );
             assert_eq!(decision.patch.is_some(), verdict.is_some());

@@ -30,7 +30,7 @@ pub struct Observed<'a> {
     /// By name, the Secrets that the spec still refers to, that the plan has no slot for, and that we have a copy of.
     pub unplanned: Vec<(String, VaultSlot)>,
     /// By name, what is in the Secrets that hosts are about to leave under `--safe-cutover`.
-    pub serving_now: BTreeMap<String, Leaving>,
+    pub serving_now: BTreeMap<String, OutgoingSecret>,
     pub erased: Option<ErasedTls>,
     /// With other objects, over its hosts.
     pub conflicts: Vec<Problem>,
@@ -42,7 +42,7 @@ pub struct Observed<'a> {
     pub owned: Vec<Owned>,
 }
 
-pub struct Leaving {
+pub struct OutgoingSecret {
     pub info: Arc<CertInfo>,
     /// Those that it serves, in order.
     pub places: Vec<usize>,
@@ -85,7 +85,7 @@ pub struct VaultSlot {
     /// What our other Secrets hold from the same URI, if this one may have to start from that.
     pub served: Vec<ServedVersion>,
     /// One with a valid certificate that ours would compete with. It is looked for only when ours is out of date.
-    pub endangered: Option<Neighbour>,
+    pub neighbour_at_risk: Option<Neighbour>,
 }
 
 #[derive(Clone)]

@@ -291,8 +291,9 @@ impl Scene {
     /// As the watch would see it.
     pub(super) fn update(&mut self, object: Value) {
         let old = read(&std::mem::replace(&mut self.object, object));
-        let erased = cutover::erased(&old, &read(&self.object), self.erased.take());
-        self.erased = erased.filter(|_| self.planner.settings.safe_cutover);
+        if self.planner.settings.safe_cutover {
+            self.erased = cutover::erased(&old, &read(&self.object), self.erased.take());
+        }
     }
 
     pub(super) fn restart(&mut self) {
@@ -474,7 +475,7 @@ impl Scene {
             observed.serving_now.extend(
                 self.secret(name)
                     .and_then(|secret| secret.info)
-                    .map(|info| (name.to_owned(), Leaving { info, places })),
+                    .map(|info| (name.to_owned(), OutgoingSecret { info, places })),
             );
         }
         observed

@@ -192,7 +192,11 @@ fn fill(
         };
     };
     let version = chosen.version.as_ref();
-    let merged_into = found.stored().filter(|_| method == Method::Merge);
+    let merged_into = if method == Method::Merge {
+        found.stored()
+    } else {
+        None
+    };
     let contents = version.map(|Candidate { version, info, .. }| (&**version, &**info));
     let mut body = secret::body(object, name, merged_into, &chosen.versions, contents);
     extras.add_to(

@@ -130,7 +130,7 @@ pub(super) fn of(
             .map(|time| Wake::at(time, now)),
     );
     // No watch says when the neighbour has gone.
-    if found.endangered.is_some() {
+    if found.neighbour_at_risk.is_some() {
         report.wakes.push(Wake::Recheck);
     }
     // Our own write wakes nothing, and the newest version has yet to be compared with the one that was approved.

@@ -35,7 +35,10 @@ impl Streak {
             .find(|address| self.differing.contains(address))
             .copied();
         self.differing = differing.into();
-        again.filter(|_| now - self.written >= interval)
+        if now - self.written < interval {
+            return None;
+        }
+        again
     }
 }
 

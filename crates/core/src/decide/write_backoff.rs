@@ -33,10 +33,10 @@ impl WriteBackoff {
 
     /// How long `write` must still wait. Something that `is_erased` serves nobody meanwhile, so it waits only a moment.
     pub(super) fn wait(&self, write: u64, is_erased: bool, now: Instant) -> Option<Duration> {
-        let rounds = self
-            .repeats
-            .checked_sub(FREE_ROUNDS)
-            .filter(|_| self.is_repeated_by(write, now))?;
+        if !self.is_repeated_by(write, now) {
+            return None;
+        }
+        let rounds = self.repeats.checked_sub(FREE_ROUNDS)?;
         let wait = FIRST_WAIT
             .saturating_mul(2u32.saturating_pow(rounds))
             .min(if is_erased {

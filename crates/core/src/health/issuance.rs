@@ -126,10 +126,12 @@ impl Issuance {
     /// The health with the progress deadline applied, and when that deadline is due if it is still to come.
     pub fn health_at(&self, now: Timestamp, deadline: Duration) -> (Health, Option<Timestamp>) {
         let health = self.health();
+        if health.verdict != Verdict::Progressing {
+            return (health, None);
+        }
         match self
             .since
             .and_then(|since| since.checked_add(deadline).ok())
-            .filter(|_| health.verdict == Verdict::Progressing)
         {
             Some(due) if now >= due => {
                 let message = format!(

@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, fmt};
 
-use super::{Fence, PlanInputs, Planner, Scope};
+use super::{AccessCheck, PlanInputs, Planner, Scope};
 use crate::{
     annotations::{self as key, Annotations},
     naming,
@@ -187,12 +187,12 @@ impl<'a> Intent<'a> {
             .listener
             .and_then(|listener| listener.options.get(key::SERVICE_ACCOUNT));
         let service_account = on_listener.or(self.object.service_account());
-        let fence = Fence {
+        let access_check = AccessCheck {
             object: self.object,
             settings: &self.planner.settings,
             policy: self.inputs.policy,
         };
-        fence.admit(uri, service_account)?;
+        access_check.admit(uri, service_account)?;
         let is_annotated_uri = matches!(&self.opt_in, OptIn::Vault(Ok(own)) | OptIn::SecretOnly(Ok(own)) if own == uri);
         Ok(Choice {
             source,
@@ -205,13 +205,10 @@ impl<'a> Intent<'a> {
 
     /// A listener with options of its own keeps a Secret of its own.
     fn secret_name(&self, place: Place, is_annotated_uri: bool) -> Result<Option<String>, Problem> {
-        let applies = is_annotated_uri && !place.listener.is_some_and(has_options);
-        match self
-            .object
-            .annotations
-            .get(key::SECRET_NAME)
-            .filter(|_| applies)
-        {
+        if !is_annotated_uri || place.listener.is_some_and(has_options) {
+            return Ok(None);
+        }
+        match self.object.annotations.get(key::SECRET_NAME) {
             Some(name) if !naming::is_valid(name) => {
                 Err(Problem::SecretNameInvalid(name.to_owned()))
             }

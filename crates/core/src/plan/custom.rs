@@ -1,6 +1,6 @@
 //! The plan for one of our own resources, whose spec says outright what an Ingress leaves to be chosen.
 
-use super::{Fence, MAX_SOURCES, Plan, Scope, Slot, Why};
+use super::{AccessCheck, MAX_SOURCES, Plan, Scope, Slot, Why};
 use crate::{
     naming,
     problem::{CustomProblem, Problem},
@@ -9,17 +9,17 @@ use crate::{
 };
 
 /// The key pair, `ca.crt` and the template stand alone, so a mistake in one stops only that one.
-pub(super) fn fill(plan: &mut Plan, custom: &Custom, fence: &Fence) {
+pub(super) fn fill(plan: &mut Plan, custom: &Custom, access_check: &AccessCheck) {
     plan.scope = Scope::Managed;
     if !naming::is_valid(&custom.target) {
-        let field = fence.object.id.kind.tls_field();
+        let field = access_check.object.id.kind.tls_field();
         let name = custom.target.clone();
         plan.note(CustomProblem::NameInvalid { field, name }.into());
         plan.is_frozen = true;
         return;
     }
     if let Some(spec) = custom.certificate() {
-        match slot(spec, &custom.target, fence) {
+        match slot(spec, &custom.target, access_check) {
             Ok(slot) => plan.slots.push(slot),
             Err(problem) => plan.note(problem),
         }
@@ -27,7 +27,7 @@ pub(super) fn fill(plan: &mut Plan, custom: &Custom, fence: &Fence) {
             plan.note(CustomProblem::TemplateInvalid(mistake).into());
         }
     }
-    match ca_sources(custom, fence) {
+    match ca_sources(custom, access_check) {
         Ok(uris) => plan.ca_sources = uris,
         Err(problem) => plan.note(problem),
     }
@@ -37,12 +37,12 @@ pub(super) fn fill(plan: &mut Plan, custom: &Custom, fence: &Fence) {
     };
 }
 
-fn slot(spec: &CertificateSpec, secret: &str, fence: &Fence) -> Result<Slot, Problem> {
-    let places = 0..fence.object.places().len();
+fn slot(spec: &CertificateSpec, secret: &str, access_check: &AccessCheck) -> Result<Slot, Problem> {
+    let places = 0..access_check.object.places().len();
     Ok(Slot {
         secret: secret.to_owned(),
         is_named: true,
-        source: Source::Vault(admitted(&spec.uri, "spec.uri".to_owned(), fence)?),
+        source: Source::Vault(admitted(&spec.uri, "spec.uri".to_owned(), access_check)?),
         service_account: spec.service_account_name.clone(),
         hosts: spec.hosts.clone(),
         lingering: Vec::new(),
@@ -52,7 +52,7 @@ fn slot(spec: &CertificateSpec, secret: &str, fence: &Fence) -> Result<Slot, Pro
 }
 
 /// All of them or none, since a bundle that lacks one source would turn that CA's clients away.
-fn ca_sources(custom: &Custom, fence: &Fence) -> Result<Vec<CertificateUri>, Problem> {
+fn ca_sources(custom: &Custom, access_check: &AccessCheck) -> Result<Vec<CertificateUri>, Problem> {
     let field = match &custom.spec {
         CustomSpec::Certificate(_) => "spec.caUris",
         CustomSpec::Bundle(spec) if spec.uris.is_empty() => {
@@ -65,16 +65,20 @@ fn ca_sources(custom: &Custom, fence: &Fence) -> Result<Vec<CertificateUri>, Pro
     }
     let mut uris = Vec::new();
     for (index, text) in custom.ca_uris().iter().enumerate() {
-        uris.push(admitted(text, format!("{field}[{index}]"), fence)?);
+        uris.push(admitted(text, format!("{field}[{index}]"), access_check)?);
     }
     uris.sort_by_cached_key(ToString::to_string);
     uris.dedup();
     Ok(uris)
 }
 
-fn admitted(text: &str, field: String, fence: &Fence) -> Result<CertificateUri, Problem> {
-    let uri = CertificateUri::parse(text, fence.settings.vault_suffix())
+fn admitted(
+    text: &str,
+    field: String,
+    access_check: &AccessCheck,
+) -> Result<CertificateUri, Problem> {
+    let uri = CertificateUri::parse(text, access_check.settings.vault_suffix())
         .map_err(|cause| CustomProblem::UriInvalid { field, cause })?;
-    fence.admit(&uri, fence.object.service_account())?;
+    access_check.admit(&uri, access_check.object.service_account())?;
     Ok(uri)
 }

@@ -71,7 +71,10 @@ pub struct Neighbour {
 impl Proxy {
     /// `None` unless the class is ours.
     pub fn of(object: &Object, plan: &Plan) -> Option<Self> {
-        let class = plan.class.name.as_ref().filter(|_| plan.class.is_ours)?;
+        if !plan.class.is_ours {
+            return None;
+        }
+        let class = plan.class.name.as_ref()?;
         Some(Self(fingerprint(&(object.id.kind == Kind::Ingress, class))))
     }
 

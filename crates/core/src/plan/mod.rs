@@ -1,9 +1,9 @@
 //! Decides what an object's TLS should be. Pure: `run`, `plan` and `explain` all ask this one planner.
 
+mod access_check;
 mod choice;
 mod class;
 mod custom;
-mod fence;
 mod hosts;
 mod issuers;
 mod policy;
@@ -16,10 +16,10 @@ use std::{
     sync::Arc,
 };
 
+use access_check::AccessCheck;
 pub use choice::Why;
 use choice::{Choice, Intent};
 pub use class::Class;
-use fence::Fence;
 pub use hosts::{HostIndex, Neighbour, Proxy};
 use issuers::IssuerResolver;
 pub use policy::AccessPolicy;
@@ -143,12 +143,12 @@ impl Planner {
             return plan;
         }
         if let Some(custom) = object.custom() {
-            let fence = Fence {
+            let access_check = AccessCheck {
                 object,
                 settings: &self.settings,
                 policy: inputs.policy,
             };
-            custom::fill(&mut plan, custom, &fence);
+            custom::fill(&mut plan, custom, &access_check);
             return plan;
         }
         let intent = Intent::of(object, self, inputs);
@@ -177,7 +177,9 @@ impl Planner {
             }
         }
         plan.scope = scope;
-        let excess = if plan.slots.len() > MAX_SOURCES {
+        let excess = if scope != Scope::Managed {
+            None
+        } else if plan.slots.len() > MAX_SOURCES {
             Some(Problem::TooMany("distinct sources", MAX_SOURCES))
         } else if object.host_count() > MAX_HOSTS {
             Some(Problem::TooMany("hosts", MAX_HOSTS))
@@ -186,7 +188,7 @@ impl Planner {
                 Problem::TooMany("Secrets in its spec", MAX_SECRETS_TO_LEAVE),
             )
         };
-        plan.settle(object, excess.filter(|_| scope == Scope::Managed));
+        plan.settle(object, excess);
         if self.settings.safe_cutover
             || !plan.problems.is_empty()
             || plan.is_met_by_the_manifest(object)

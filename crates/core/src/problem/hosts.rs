@@ -37,7 +37,7 @@ pub enum HostProblem {
         host: String,
         address: SocketAddr,
         secret: String,
-        instead: Instead,
+        instead: ServedInstead,
     },
 }
 
@@ -53,7 +53,7 @@ pub enum Disagreement {
 
 /// Whose certificate a proxy serves, when it is not the Secret's.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Instead {
+pub enum ServedInstead {
     #[error("the certificate of {0}")]
     AnotherObject(String),
     #[error("the earlier version {0}")]
@@ -64,7 +64,7 @@ pub enum Instead {
     Unknown { subject: String, issuer: String },
 }
 
-impl Instead {
+impl ServedInstead {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::AnotherObject(_) => {

@@ -11,7 +11,7 @@ mod version;
 use std::{borrow::Cow, fmt};
 
 pub use custom::CustomProblem;
-pub use hosts::{Disagreement, HostProblem, Instead};
+pub use hosts::{Disagreement, HostProblem, ServedInstead};
 pub use vault::{VaultFailure, VaultProblem};
 pub use version::{BadRequest, VersionProblem};
 

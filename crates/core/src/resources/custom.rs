@@ -96,8 +96,10 @@ impl Custom {
     }
 
     pub(super) fn hosts_served_from(&self, secret: &str) -> Vec<Host> {
-        let spec = self.certificate().filter(|_| self.target == secret);
-        spec.map(|spec| spec.hosts.clone()).unwrap_or_default()
+        match self.certificate() {
+            Some(spec) if self.target == secret => spec.hosts.clone(),
+            _ => Vec::new(),
+        }
     }
 
     pub(super) fn places_by_secret(

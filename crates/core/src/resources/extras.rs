@@ -125,9 +125,12 @@ impl Extras<'_> {
             WantedBundle::This(wanted) => wanted.add_to(body, ApiType::Secret),
             _ => bundle::remove_in(body),
         }
-        let Some(wanted) = self.template.filter(|_| self.changes_the_template(stored)) else {
+        let Some(wanted) = self.template else {
             return;
         };
+        if !self.changes_the_template(stored) {
+            return;
+        }
         let none = TemplateKeys::default();
         let before = stored.map_or(&none, |stored| &stored.keys);
         let metadata = &mut body["metadata"];

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{shared::Interned, source::CertificateUri};
+use crate::{source::CertificateUri, weak_map::Interned};
 
 const MAX_ENTRIES: usize = 5;
 /// Far above what we write. Anyone who can write a Secret could otherwise fill our cache.

@@ -25,7 +25,11 @@ pub struct Ownership {
 impl Ownership {
     pub fn read(metadata: &Metadata) -> Self {
         let is_labelled = metadata.label(key::MANAGED_BY_LABEL) == Some(key::MANAGED_BY_US);
-        let owner = metadata.annotation(key::OWNER).filter(|_| is_labelled);
+        let owner = if is_labelled {
+            metadata.annotation(key::OWNER)
+        } else {
+            None
+        };
         Self {
             owner: owner.and_then(|owner| ObjectId::from_owner(&metadata.namespace, owner)),
             revision: metadata.revision(),

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::{Metadata, Object, Ownership, StoredExtras, Versions, or_default, ownership};
-use crate::{annotations as key, shared::Shared};
+use crate::{annotations as key, weak_map::WeakMap};
 
 const TLS_TYPE: &str = "kubernetes.io/tls";
 
 /// Matching a key to its certificate is the costly part of reading a Secret, and many Secrets hold the same pair.
-static CHAINS: LazyLock<Shared<Digest, Chain>> = LazyLock::new(Shared::default);
+static CHAINS: LazyLock<WeakMap<Digest, Chain>> = LazyLock::new(WeakMap::default);
 
 #[derive(Deserialize)]
 #[serde(from = "Json")]

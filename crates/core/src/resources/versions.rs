@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use super::{History, Metadata};
-use crate::{annotations as key, shared::Interned, source::CertificateUri, text};
+use crate::{annotations as key, source::CertificateUri, text, weak_map::Interned};
 
 static SOURCES: LazyLock<Interned<String>> = LazyLock::new(Interned::default);
 
@@ -63,7 +63,11 @@ impl Versions {
     /// The version that it holds, if that is one of `uri`.
     pub fn present_of(&self, uri: &CertificateUri) -> Option<&str> {
         let is_of_uri = self.source.is_some() && self.source_other_than(uri).is_none();
-        self.present.as_deref().filter(|_| is_of_uri)
+        if is_of_uri {
+            self.present.as_deref()
+        } else {
+            None
+        }
     }
 
     pub fn holds_its_pin(&self) -> bool {
@@ -82,14 +86,14 @@ impl Versions {
 
     fn annotations(&self) -> [(&'static str, Option<String>); 6] {
         let text = |value: &Option<Box<str>>| value.as_deref().map(str::to_owned);
-        let history = serde_json::to_string(&self.history).ok();
+        let history = match self.history.entries() {
+            [] => None,
+            entries => serde_json::to_string(entries).ok(),
+        };
         [
             (key::SOURCE, self.source.as_deref().cloned()),
             (key::VERSION, text(&self.present)),
-            (
-                key::HISTORY,
-                history.filter(|_| !self.history.entries().is_empty()),
-            ),
+            (key::HISTORY, history),
             (key::HELD, text(&self.held)),
             (key::PIN, text(&self.pin)),
             (key::APPROVE, text(&self.approval)),

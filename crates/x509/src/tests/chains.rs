@@ -24,7 +24,7 @@ fn leaf() -> Draft {
 
 #[test]
 fn every_possible_issuer_is_served_and_nothing_else() {
-    let [root, old_root, stranger] =
+    let [root, old_root, unexpected] =
         ["root", "old root", "stranger"].map(|name| Draft::ca(name).self_signed());
     let ca = Draft::ca("ca").key(Key::rsa(0)).issued_by(&root);
     let again = |draft: &Cert, until: i64, issuer: &Cert| {
@@ -56,7 +56,7 @@ fn every_possible_issuer_is_served_and_nothing_else() {
     check(
         "a stranger",
         &plain,
-        &[&stranger, &root, &ca],
+        &[&unexpected, &root, &ca],
         &[],
         &[&ca, &root],
     );

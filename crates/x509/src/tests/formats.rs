@@ -194,7 +194,7 @@ fn every_kind_of_pem() {
 #[test]
 fn any_order_and_company_give_one_chain() {
     let leaf = Leaf::new(&["a.example"]);
-    let stranger = Leaf::new(&["b.example"]);
+    let unexpected = Leaf::new(&["b.example"]);
     // The same name as the real issuer, with another key.
     let impostor =
         CertifiedIssuer::self_signed(ca_params("testbed issuer"), KeyPair::generate().unwrap())
@@ -208,7 +208,7 @@ fn any_order_and_company_give_one_chain() {
             .collect();
         let extras = [
             impostor.pem(),
-            to_pem("CERTIFICATE", stranger.der()),
+            to_pem("CERTIFICATE", unexpected.der()),
             blocks[0].clone(),
             blocks[1].clone(),
         ];

@@ -5,7 +5,7 @@ use super::{Candidate, Choice};
 use crate::problem::{HostProblem, Problem};
 
 pub(super) fn objection(choice: &Choice, next: &Candidate) -> Option<Problem> {
-    let neighbour = choice.found.endangered.as_ref()?;
+    let neighbour = choice.found.neighbour_at_risk.as_ref()?;
     let objection = HostProblem::OutOfDateCopy {
         certificate: next.uri.short(),
         version: next.version.id.clone(),

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-pub struct Turns<T> {
+pub struct FairQueue<T> {
     /// How many items may be under way, in all and for one tenant.
     total: usize,
     each: usize,
@@ -21,7 +21,7 @@ struct Tenant<T> {
     waiting: VecDeque<T>,
 }
 
-impl<T> Turns<T> {
+impl<T> FairQueue<T> {
     pub fn new(total: usize, each: usize) -> Self {
         Self {
             total,
@@ -129,7 +129,7 @@ impl<T> Turns<T> {
 mod tests {
     use super::*;
 
-    fn start_all(turns: &mut Turns<usize>) -> String {
+    fn start_all(turns: &mut FairQueue<usize>) -> String {
         let started = std::iter::from_fn(|| turns.start_next(|_| true));
         started
             .map(|(tenant, item)| format!("{tenant}{item} "))
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn tenants_alternate_and_each_leaves_room_for_the_next() {
-        let mut turns = Turns::new(8, 3);
+        let mut turns = FairQueue::new(8, 3);
         (0..9).for_each(|item| turns.push("a", item));
         assert_eq!(start_all(&mut turns), "a0 a1 a2 ");
         for tenant in ["b", "c"] {
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_flood_pushes_out_only_its_own() {
-        let mut turns = Turns::new(9, 9);
+        let mut turns = FairQueue::new(9, 9);
         turns.push("quiet", 0);
         for item in 0..100 {
             turns.push("loud", item);
@@ -166,7 +166,7 @@ mod tests {
     fn whatever_the_order_each_item_starts_once_within_the_limits() {
         for seed in 0..50 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut turns = Turns::new(6, 3);
+            let mut turns = FairQueue::new(6, 3);
             let mut running = Vec::<Arc<str>>::new();
             let mut started = Vec::new();
             for step in 0..3000 {

@@ -62,15 +62,15 @@ impl Election {
             )
             .default_backoff()
         );
-        let mut sighting = Sighting {
+        let mut observation = LeaseObservation {
             revision: 0,
             expires: Instant::now(),
         };
         while self.held.is_none() {
-            let attempt = self.campaign(term, &mut sighting).await;
+            let attempt = self.campaign(term, &mut observation).await;
             let routine = Instant::now() + self.duration / 5;
             let next_look = if attempt.is_ok() {
-                routine.min(sighting.expires)
+                routine.min(observation.expires)
             } else {
                 routine
             };
@@ -127,7 +127,11 @@ impl Election {
         }
     }
 
-    async fn campaign(&mut self, term: &Term, sighting: &mut Sighting) -> Result<(), ApiError> {
+    async fn campaign(
+        &mut self,
+        term: &Term,
+        observation: &mut LeaseObservation,
+    ) -> Result<(), ApiError> {
         let lease = self
             .cluster
             .get::<Untyped>(ApiType::Lease, &self.key)
@@ -135,21 +139,21 @@ impl Election {
         if let Some(lease) = &lease {
             let is_taken = holder_of(lease).is_some_and(|holder| holder != self.holder);
             if !is_taken {
-                sighting.expires = Instant::now();
-            } else if sighting.revision != lease.metadata.revision() {
+                observation.expires = Instant::now();
+            } else if observation.revision != lease.metadata.revision() {
                 let seconds = lease.spec["leaseDurationSeconds"]
                     .as_u64()
                     .and_then(|seconds| u32::try_from(seconds).ok());
                 let duration =
                     seconds.map_or(self.duration, |seconds| Duration::from_secs(seconds.into()));
-                *sighting = Sighting {
+                *observation = LeaseObservation {
                     revision: lease.metadata.revision(),
                     expires: Instant::now() + duration,
                 };
             }
         }
         // A Lease that someone deleted is waited out too, since its holder does not know yet.
-        if Instant::now() < sighting.expires {
+        if Instant::now() < observation.expires {
             Ok(())
         } else {
             self.take(term, lease.as_ref()).await
@@ -200,7 +204,7 @@ impl Election {
 }
 
 /// Another replica's Lease as we last saw it change, and when it runs out by our clock.
-struct Sighting {
+struct LeaseObservation {
     revision: u64,
     expires: Instant,
 }

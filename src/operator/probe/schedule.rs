@@ -11,7 +11,7 @@ use kvtls_core::{
     decide::streak::Streak,
     key::Key,
     plan::Proxy,
-    problem::{HostProblem, Instead, Problem},
+    problem::{HostProblem, Problem, ServedInstead},
     resources::ObjectId,
 };
 use kvtls_x509::Chain;
@@ -51,7 +51,7 @@ pub(super) struct Turn {
 
 pub(super) struct Finding {
     pub outcome: Outcome,
-    pub stranger: Option<Box<(SocketAddr, Instead)>>,
+    pub unexpected: Option<Box<(SocketAddr, ServedInstead)>>,
 }
 
 #[derive(Default)]
@@ -197,7 +197,7 @@ impl Schedule {
         let hosts = &self.objects.get(id)?.hosts;
         let (first, (address, instead)) = hosts
             .iter()
-            .find_map(|host| Some((host, host.stranger()?)))?;
+            .find_map(|host| Some((host, host.unexpected()?)))?;
         let problem = HostProblem::NotServed {
             host: first
                 .subject
@@ -225,8 +225,8 @@ impl Schedule {
 }
 
 impl Host {
-    fn stranger(&self) -> Option<&(SocketAddr, Instead)> {
-        self.last.as_ref()?.stranger.as_deref()
+    fn unexpected(&self) -> Option<&(SocketAddr, ServedInstead)> {
+        self.last.as_ref()?.unexpected.as_deref()
     }
 }
 
@@ -274,7 +274,7 @@ mod tests {
             under_way,
             Finding {
                 outcome: Outcome::Different,
-                stranger: None,
+                unexpected: None,
             },
             later,
         );

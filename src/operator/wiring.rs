@@ -13,10 +13,9 @@ use kvtls_core::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    Context,
-    admission::Priority,
-    hosts,
+    Context, hosts,
     objects::ControllerParts,
+    queue::Priority,
     reconcile,
     server_state::ServerState,
     store::{Change, Store},
@@ -24,7 +23,7 @@ use super::{
     watch::{Update, Watch, WatchEvent},
 };
 
-/// Admission is the real limit. This one only keeps a burst of timers from becoming as many tasks at once.
+/// The queue is the real limit. This one only keeps a burst of timers from becoming as many tasks at once.
 const CONCURRENCY: u16 = 192;
 
 pub(super) fn start(
@@ -82,13 +81,13 @@ pub(super) fn start(
         tokio::join!(
             server.look_out_for_restores(),
             ctx.policy.follow(wake_all),
-            ctx.inspector.bundle.follow(wake_all)
+            ctx.chain_checker.bundle.follow(wake_all)
         )
     });
 }
 
 /// Runs the Controller for one kind in one namespace. It reconciles an object when its watch brings a change, when a
-/// timer from an `Action` is due, and when admission triggers it.
+/// timer from an `Action` is due, and when the queue triggers it.
 fn control(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: ControllerParts) {
     let ControllerParts {
         kind,
@@ -133,7 +132,7 @@ fn control(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: ControllerParts
     tokio::spawn(results.for_each(move |result| {
         if let Err(controller::Error::ObjectNotFound(gone)) = result {
             let key = Key::new(gone.namespace.as_deref().unwrap_or_default(), &gone.name);
-            ctx.admission.forget(&ObjectId { kind, key });
+            ctx.queue.forget(&ObjectId { kind, key });
         }
         ready(())
     }));
@@ -205,13 +204,13 @@ fn on_object_change(
     match (old, new) {
         // A deleted object never reaches a reconcile.
         (Some(old), None) => {
-            ctx.states.forget(id);
-            ctx.admission.forget(id);
+            ctx.memories.forget(id);
+            ctx.queue.forget(id);
             hosts::forget(id, ctx);
             ctx.probes.forget(id);
             strays::release_if_alive(ctx, old);
         }
-        _ if priority == Priority::Urgent => ctx.admission.expedite(id),
+        _ if priority == Priority::Urgent => ctx.queue.expedite(id),
         _ => {}
     }
     if ctx.settings().safe_cutover {
@@ -226,7 +225,7 @@ fn on_object_change(
             .and_then(|secret| secret.ownership.owner.clone())
             .filter(|owner| owner != id)
         {
-            ctx.admission.wake(owner, priority);
+            ctx.queue.wake(owner, priority);
         }
     }
     for name in ctx.caches.config_map_users.update(old, new) {
@@ -236,7 +235,7 @@ fn on_object_change(
             .get(&name)
             .and_then(|map| map.ownership.owner.clone())
         {
-            ctx.admission.wake(owner, priority);
+            ctx.queue.wake(owner, priority);
         }
     }
     if id.kind == Kind::Gateway
@@ -281,7 +280,7 @@ fn wake_owners_and_borrowers(ctx: &Context, change: Change<Secret>) {
 
 fn wake_owners<T>(ctx: &Context, change: Change<T>) {
     for owner in change.owners {
-        ctx.admission.wake(owner, change.priority);
+        ctx.queue.wake(owner, change.priority);
     }
 }
 

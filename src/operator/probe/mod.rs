@@ -15,9 +15,9 @@ use std::{
 use futures::future::join_all;
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::handshakes::{self, Stranger},
+    decide::handshakes::{self, UnexpectedCertificate},
     plan::{Plan, Proxy},
-    problem::{Instead, Problem},
+    problem::{Problem, ServedInstead},
     resources::{Kind, Object, ObjectId},
     settings::Probe,
 };
@@ -28,8 +28,8 @@ use tokio::{
     time::{sleep, timeout_at},
 };
 
-use super::{Context, admission::Priority, hosts};
-use crate::handshake::{self, Unreached};
+use super::{Context, hosts, queue::Priority};
+use crate::handshake::{self, HandshakeError};
 use schedule::{Finding, Outcome, Schedule, Subject, Turn};
 
 /// 20 handshakes a second.
@@ -53,17 +53,17 @@ impl Probes {
         if endpoints.is_empty() || plan.slots.is_empty() {
             return self.forget(&object.id);
         }
-        let questions = handshakes::questions(object, plan);
+        let targets = handshakes::targets(object, plan);
         let mut by_port = HashMap::<_, Vec<_>>::new();
         for index in endpoints {
             let port = probes[index]
                 .address
                 .port
-                .and_then(|port| handshakes::port_behind(&questions, port));
+                .and_then(|port| handshakes::port_behind(&targets, port));
             by_port.entry(port).or_default().push(index);
         }
         let mut subjects = Vec::new();
-        for of_secret in questions.chunk_by(|one, other| one.slot.secret == other.slot.secret) {
+        for of_secret in targets.chunk_by(|one, other| one.slot.secret == other.slot.secret) {
             let secret = object.id.key.sibling(&of_secret[0].slot.secret);
             let Some(expected) = ctx
                 .caches
@@ -74,10 +74,10 @@ impl Probes {
                 continue;
             };
             let names = expected.names();
-            subjects.extend(of_secret.iter().filter_map(|question| {
+            subjects.extend(of_secret.iter().filter_map(|target| {
                 Some(Subject {
-                    name: question.name(&names).map(Arc::from),
-                    endpoints: by_port.get(&Some(question.port()))?.as_slice().into(),
+                    name: target.name(&names).map(Arc::from),
+                    endpoints: by_port.get(&Some(target.port()))?.as_slice().into(),
                     proxy: Proxy::of(object, plan),
                     secret: secret.clone(),
                     expected: expected.clone(),
@@ -154,7 +154,9 @@ async fn keep_resolved(index: usize, ctx: &Context) -> Infallible {
     let mut has_failed = false;
     loop {
         let found = handshake::resolve(address, 0).await;
-        if let Some(error) = found.as_ref().err().filter(|_| !has_failed) {
+        if let Err(error) = &found
+            && !has_failed
+        {
             tracing::warn!("the --probe address {address} {error}");
         }
         has_failed = found.is_err();
@@ -196,7 +198,7 @@ async fn dispatch(ctx: &Arc<Context>) -> Infallible {
 
 async fn conclude(
     mut turn: Turn,
-    answers: Vec<(SocketAddr, Result<Chain, Unreached>)>,
+    answers: Vec<(SocketAddr, Result<Chain, HandshakeError>)>,
     ctx: &Context,
 ) {
     let interval = ctx.settings().poll_interval;
@@ -204,38 +206,46 @@ async fn conclude(
     let served = answers
         .into_iter()
         .filter_map(|(address, answer)| Some((address, answer.ok()?)));
-    let strangers: Vec<_> = served
+    let others: Vec<_> = served
         .filter(|(_, chain)| !chain.has_same_leaf(&turn.subject.expected))
         .collect();
-    let differing: Vec<_> = strangers.iter().map(|(address, _)| *address).collect();
+    let differing: Vec<_> = others.iter().map(|(address, _)| *address).collect();
     let confirmed = turn.streak.note(&differing, interval, Instant::now());
     let outcome = match (differing.is_empty(), is_unreachable) {
         (false, _) => Outcome::Different,
         (true, true) => Outcome::Unreachable,
         (true, false) => Outcome::Served,
     };
-    let mut stranger = None;
-    if let Some((address, chain)) = strangers
+    let mut unexpected = None;
+    if let Some((address, chain)) = others
         .into_iter()
         .find(|(address, _)| Some(*address) == confirmed)
     {
-        stranger = Some((address, identify(&turn, address, chain.into(), ctx).await).into());
+        unexpected = Some((address, identify(&turn, address, chain.into(), ctx).await).into());
     }
     let id = turn.id.clone();
     let is_news = ctx.probes.schedule.lock().record(
         turn,
-        Finding { outcome, stranger },
+        Finding {
+            outcome,
+            unexpected,
+        },
         Instant::now() + interval,
     );
     ctx.probes.changed.notify_one();
     if is_news {
-        ctx.admission.wake(id, Priority::Bulk);
+        ctx.queue.wake(id, Priority::Bulk);
     }
 }
 
-async fn identify(turn: &Turn, address: SocketAddr, chain: Arc<Chain>, ctx: &Context) -> Instead {
+async fn identify(
+    turn: &Turn,
+    address: SocketAddr,
+    chain: Arc<Chain>,
+    ctx: &Context,
+) -> ServedInstead {
     let info = ctx
-        .inspector
+        .chain_checker
         .check(&turn.id, &chain, Usage::Server, Timestamp::now())
         .await;
     let mut holder = None;
@@ -248,7 +258,7 @@ async fn identify(turn: &Turn, address: SocketAddr, chain: Arc<Chain>, ctx: &Con
     }
     ctx.probes.wait_for_the_pace().await;
     let secret = ctx.caches.secrets.get(&turn.subject.secret);
-    let stranger = Stranger {
+    let unexpected = UnexpectedCertificate {
         info: &info,
         history: &secret
             .map(|secret| secret.versions.history.clone())
@@ -256,5 +266,5 @@ async fn identify(turn: &Turn, address: SocketAddr, chain: Arc<Chain>, ctx: &Con
         holder: holder.as_ref().map(|holder| &holder.id),
         is_default: handshake::is_the_default_at(address, &chain).await,
     };
-    stranger.identify()
+    unexpected.identify()
 }

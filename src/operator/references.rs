@@ -11,7 +11,7 @@ use kube::api::ListParams;
 use kvtls_core::{
     resources::{ApiType, Guarded, Kind, Mention, Object, Untyped},
     settings::Settings,
-    shared::Shared,
+    weak_map::WeakMap,
 };
 use tokio::sync::Mutex;
 
@@ -22,7 +22,7 @@ const FRESH: Duration = Duration::from_secs(1);
 
 /// By namespace, the last live list, for as long as another clean-up is waiting to share it.
 #[derive(Default)]
-pub(super) struct References(Shared<String, Mutex<Option<Listed>>>);
+pub(super) struct References(WeakMap<String, Mutex<Option<Listed>>>);
 
 struct Listed {
     began: Instant,

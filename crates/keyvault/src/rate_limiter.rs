@@ -12,7 +12,7 @@ use tokio::{
 use super::Limits;
 use crate::{
     RequestCounter,
-    share::{Permit, Share},
+    fair_semaphore::{FairSemaphore, Permit},
 };
 
 /// A burst of 200 and then 75 a second stay under a quarter of Key Vault's 4,000 reads in 10 seconds.
@@ -20,23 +20,23 @@ const SPACING: Duration = Duration::from_micros(13_334);
 const BURST: u32 = 200;
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
-pub(super) struct Pace {
+pub(super) struct RateLimiter {
     pub requests: Box<dyn RequestCounter>,
     poll_interval: Duration,
     state: Mutex<State>,
     pub limits: Arc<Limits>,
     /// Only those that have one of these book a time, so a newcomer is never far behind.
-    reads: Share,
+    reads: FairSemaphore,
     pool: Option<OwnedSemaphorePermit>,
 }
 
 /// The right to read now.
-pub(super) struct Turn {
+pub(super) struct ReadPermit {
     _at_this_vault: Permit,
     overall: Permit,
 }
 
-impl Turn {
+impl ReadPermit {
     pub(super) fn leave_the_vault(self) -> Permit {
         self.overall
     }
@@ -49,7 +49,7 @@ struct State {
     throttled: Backoff,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(super) fn new(
         poll_interval: Duration,
         requests: Box<dyn RequestCounter>,
@@ -64,7 +64,7 @@ impl Pace {
             requests,
             poll_interval,
             state: Mutex::new(state),
-            reads: Share::new(24, 8),
+            reads: FairSemaphore::new(24, 8),
             pool: limits.pools.clone().try_acquire_owned().ok(),
             limits,
         }
@@ -84,7 +84,7 @@ impl Pace {
     }
 
     /// Waits until a read may start. One that `is_awaited` does not sit out a pause, so that its users hear of it.
-    pub(super) async fn turn(&self, namespace: &str, is_awaited: bool) -> Turn {
+    pub(super) async fn turn(&self, namespace: &str, is_awaited: bool) -> ReadPermit {
         let line = line(namespace, is_awaited);
         let at_this_vault = loop {
             let permit = self.reads.acquire(&line).await;
@@ -96,7 +96,7 @@ impl Pace {
             sleep_until(paused_until).await;
         };
         self.book().await;
-        Turn {
+        ReadPermit {
             _at_this_vault: at_this_vault,
             overall: self.limits.reads.acquire(&line).await,
         }

@@ -1,25 +1,25 @@
 //! The running operator: starts the watches, waits to lead, and reconciles until it is told to stop.
 
-mod admission;
 mod apply;
 mod borrowers;
 mod ca_subscriptions;
 mod caches;
+mod chain_checker;
 mod commit;
 mod context;
 mod events;
 mod hosts;
-mod inspector;
 mod leader;
+mod memory;
 mod objects;
 mod observe;
 mod probe;
+mod queue;
 mod reconcile;
 mod references;
 mod served;
 mod server_state;
 mod settings_file;
-mod state;
 mod store;
 mod strays;
 mod subscriptions;
@@ -154,7 +154,7 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
     hosts::index_all(ctx).await;
     tracing::info!("reconciling");
     ctx.metrics.leader.set(1);
-    ctx.admission.open();
+    ctx.queue.open();
     let resync = async {
         loop {
             ctx.wake_all();
@@ -162,7 +162,7 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
         }
     };
     tokio::join!(
-        ctx.events.send(&ctx.writer, &ctx.admission),
+        ctx.events.send(&ctx.writer, &ctx.queue),
         resync,
         probe::run(ctx),
         strays::sweep(ctx)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kvtls_core::{
-    decide::{ObjectState, Standing},
+    decide::{ObjectMetrics, ObjectState},
     resources::{Object, ObjectId},
 };
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use super::{ca_subscriptions::CaSubscriptions, subscriptions::Subscriptions};
 use crate::telemetry::Metrics;
 
 #[derive(Default)]
-pub(super) struct Remembered {
+pub(super) struct ObjectMemory {
     uid: Box<str>,
     pub state: ObjectState,
     pub subscriptions: Subscriptions,
@@ -22,49 +22,49 @@ pub(super) struct Remembered {
 }
 
 #[derive(Default)]
-pub(super) struct States(Mutex<HashMap<ObjectId, Record>>);
+pub(super) struct Memories(Mutex<HashMap<ObjectId, Record>>);
 
 #[derive(Default)]
 struct Record {
     /// `None` while a reconcile has it.
-    remembered: Option<Box<Remembered>>,
-    standing: Standing,
+    memory: Option<Box<ObjectMemory>>,
+    metrics: ObjectMetrics,
 }
 
-impl States {
+impl Memories {
     /// An object that was deleted and made again starts afresh.
-    pub(super) fn take(&self, object: &Object) -> Box<Remembered> {
+    pub(super) fn take(&self, object: &Object) -> Box<ObjectMemory> {
         let kept = self
             .0
             .lock()
             .entry(object.id.clone())
             .or_default()
-            .remembered
+            .memory
             .take();
-        let kept = kept.filter(|remembered| remembered.uid == object.uid);
+        let kept = kept.filter(|memory| memory.uid == object.uid);
         kept.unwrap_or_else(|| {
-            Box::new(Remembered {
+            Box::new(ObjectMemory {
                 uid: object.uid.clone(),
-                ..Remembered::default()
+                ..ObjectMemory::default()
             })
         })
     }
 
     /// It is dropped if the object was deleted meanwhile, or is none of our business.
-    pub(super) fn put_back(&self, id: &ObjectId, remembered: Box<Remembered>) {
+    pub(super) fn put_back(&self, id: &ObjectId, memory: Box<ObjectMemory>) {
         let mut records = self.0.lock();
-        if !remembered.state.is_needed() {
+        if !memory.state.is_needed() {
             records.remove(id);
         } else if let Some(record) = records.get_mut(id) {
-            record.remembered = Some(remembered);
+            record.memory = Some(memory);
         }
     }
 
-    pub(super) fn set_standing(&self, id: &ObjectId, standing: Standing) {
+    pub(super) fn set_metrics(&self, id: &ObjectId, metrics: ObjectMetrics) {
         if let Some(record) = self.0.lock().get_mut(id)
-            && !matches!(standing, Standing::Unchanged)
+            && !matches!(metrics, ObjectMetrics::Unchanged)
         {
-            record.standing = standing;
+            record.metrics = metrics;
         }
     }
 
@@ -77,7 +77,7 @@ impl States {
             self.0
                 .lock()
                 .iter()
-                .map(|(id, record)| (id, &record.standing)),
+                .map(|(id, record)| (id, &record.metrics)),
         )
     }
 }

@@ -231,7 +231,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
         WatchEvent::Update(Update {
             key,
             revision,
-            value: object.value.filter(|_| exists),
+            value: if exists { object.value } else { None },
             is_listed: is_listing,
         })
     }

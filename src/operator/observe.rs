@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Instant};
 use jiff::Timestamp;
 use kvtls_core::{
     decide::{
-        self, Candidate, IssuerSlot, Leaving, Mark, Now, Observed, ObservedBundle, ObservedSecret,
-        ObservedSlot, Owned, ServedVersion, VaultSlot,
+        self, Candidate, IssuerSlot, Mark, Now, Observed, ObservedBundle, ObservedSecret,
+        ObservedSlot, OutgoingSecret, Owned, ServedVersion, VaultSlot,
     },
     key::Key,
     naming,
@@ -17,7 +17,7 @@ use kvtls_core::{
 use kvtls_x509::{CertInfo, Chain};
 use serde::de::DeserializeOwned;
 
-use super::{Context, hosts, state::Remembered, store::Store, subscriptions::KeptVersion};
+use super::{Context, hosts, memory::ObjectMemory, store::Store, subscriptions::KeptVersion};
 use crate::cluster::ApiError;
 
 pub(super) fn now() -> Now {
@@ -30,7 +30,7 @@ pub(super) fn now() -> Now {
 pub(super) async fn observe<'a>(
     object: &Object,
     plan: &Plan,
-    remembered: &mut Remembered,
+    memory: &mut ObjectMemory,
     ctx: &'a Context,
 ) -> Result<Observed<'a>, ApiError> {
     let observer = Observer {
@@ -39,24 +39,24 @@ pub(super) async fn observe<'a>(
         ctx,
         now: now(),
     };
-    let mut observed = Observed::new(ctx.settings(), remembered.state.clone(), observer.now);
-    remembered.subscriptions.follow_plan(object, plan, ctx);
+    let mut observed = Observed::new(ctx.settings(), memory.state.clone(), observer.now);
+    memory.subscriptions.follow_plan(object, plan, ctx);
     for slot in &plan.slots {
         observed.slots.push(match &slot.source {
             Source::Vault(uri) => {
-                ObservedSlot::Vault(observer.vault_slot(slot, uri, remembered).await?.into())
+                ObservedSlot::Vault(observer.vault_slot(slot, uri, memory).await?.into())
             }
             Source::Issuer(_) => ObservedSlot::Issuer(observer.issuer_slot(slot).await?),
         });
     }
-    for (name, copy) in remembered.subscriptions.copies_without_a_slot(plan) {
+    for (name, copy) in memory.subscriptions.copies_without_a_slot(plan) {
         let mut found = VaultSlot {
             copy: Some(observer.candidate(copy).await),
             ..VaultSlot::default()
         };
         let stored = observer.cached_or_live(&ctx.caches.secrets, &name).await?;
         found.secret = observer.inspect(stored, &found).await;
-        found.endangered = observer.endangered(&found).await?;
+        found.neighbour_at_risk = observer.neighbour_at_risk(&found).await?;
         observed.unplanned.push((name, found));
     }
     for (name, places) in decide::cutover::secrets_to_compare(object, plan, ctx.settings()) {
@@ -67,11 +67,11 @@ pub(super) async fn observe<'a>(
             .and_then(|secret| secret.info);
         observed
             .serving_now
-            .extend(info.map(|info| (name.to_owned(), Leaving { info, places })));
+            .extend(info.map(|info| (name.to_owned(), OutgoingSecret { info, places })));
     }
     observed.conflicts = hosts::conflicts(object, plan, ctx);
     observed.not_served = ctx.probes.problem(&object.id);
-    observed.bundle = observer.bundle(plan, remembered).await?;
+    observed.bundle = observer.bundle(plan, memory).await?;
     observed.erased = ctx.caches.erased.lock().get(&object.id).cloned();
     observed.owned = owned(object, ctx);
     Ok(observed)
@@ -113,14 +113,14 @@ impl Observer<'_> {
         &self,
         slot: &Slot,
         uri: &CertificateUri,
-        remembered: &mut Remembered,
+        memory: &mut ObjectMemory,
     ) -> Result<VaultSlot, ApiError> {
         let object = self.object;
         let ctx = self.ctx;
         let name = slot.secret.as_str();
         let mut found = VaultSlot::default();
         let needs_lookup = if ctx.settings().secret_sync {
-            let answer = remembered.subscriptions.ask(object, slot, uri, ctx);
+            let answer = memory.subscriptions.ask(object, slot, uri, ctx);
             found.problem = answer.problem;
             found.is_refreshing = answer.is_refreshing;
             if let Some(latest) = answer.latest {
@@ -136,7 +136,7 @@ impl Observer<'_> {
                 };
                 found.by_id.insert(id, read);
             }
-            decide::secret::needs_lookup(object, slot, &found, &remembered.state, self.now)
+            decide::secret::needs_lookup(object, slot, &found, &memory.state, self.now)
                 || !ctx.caches.secrets.is_in_step(object.id.key.namespace())
         } else {
             // Someone else fills the Secret, and only a safe cut-over needs to know when.
@@ -162,14 +162,14 @@ impl Observer<'_> {
         }
         found.secret = self.inspect(stored, &found).await;
         found.borrowers = ctx.borrowers_of(&self.key(name), &object.id);
-        found.endangered = self.endangered(&found).await?;
+        found.neighbour_at_risk = self.neighbour_at_risk(&found).await?;
         if decide::secret::may_start_afresh(object, name, &found, ctx.settings()) {
             found.served = self.served_elsewhere(name, uri, &found).await;
         }
         Ok(found)
     }
 
-    async fn endangered(&self, found: &VaultSlot) -> Result<Option<Neighbour>, ApiError> {
+    async fn neighbour_at_risk(&self, found: &VaultSlot) -> Result<Option<Neighbour>, ApiError> {
         let now = self.now.wall;
         let Some((candidate, proxy)) = found.out_of_date_candidate(now).zip(self.proxy) else {
             return Ok(None);
@@ -240,16 +240,16 @@ impl Observer<'_> {
     async fn bundle(
         &self,
         plan: &Plan,
-        remembered: &mut Remembered,
+        memory: &mut ObjectMemory,
     ) -> Result<Option<ObservedBundle>, ApiError> {
         let custom = self.object.custom();
         let Some(custom) = custom
             .filter(|custom| !custom.ca_uris().is_empty() && naming::is_valid(&custom.target))
         else {
-            remembered.ca_subscriptions = None;
+            memory.ca_subscriptions = None;
             return Ok(None);
         };
-        let subscriptions = remembered.ca_subscriptions.get_or_insert_default();
+        let subscriptions = memory.ca_subscriptions.get_or_insert_default();
         let mut found = subscriptions.ask(self.object, plan, self.ctx);
         let caches = &self.ctx.caches;
         found.target = if custom.target_type() == ApiType::ConfigMap {
@@ -266,7 +266,7 @@ impl Observer<'_> {
 
     async fn check(&self, chain: &Arc<Chain>) -> Arc<CertInfo> {
         self.ctx
-            .inspector
+            .chain_checker
             .check(&self.object.id, chain, self.object.usage(), self.now.wall)
             .await
     }
@@ -303,12 +303,9 @@ impl Observer<'_> {
         name: &str,
     ) -> Result<Option<Arc<T>>, ApiError> {
         let key = self.key(name);
-        match store
-            .get(&key)
-            .filter(|_| store.is_in_step(key.namespace()))
-        {
-            Some(cached) => Ok(Some(cached)),
-            None => self.ctx.cluster.get(store.api_type, &key).await,
+        match store.get(&key) {
+            Some(cached) if store.is_in_step(key.namespace()) => Ok(Some(cached)),
+            _ => self.ctx.cluster.get(store.api_type, &key).await,
         }
     }
 

@@ -1,22 +1,22 @@
-//! A semaphore whose permits are shared out among tenants, and not in the order of asking.
+//! A semaphore that gives each tenant a fair part of its permits, whatever the order of asking.
 
 use std::sync::Arc;
 
-use kvtls_core::turns::Turns;
+use kvtls_core::fair_queue::FairQueue;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Clone)]
-pub struct Share(Arc<Mutex<Turns<oneshot::Sender<Permit>>>>);
+pub struct FairSemaphore(Arc<Mutex<FairQueue<oneshot::Sender<Permit>>>>);
 
 pub struct Permit {
-    share: Share,
+    semaphore: FairSemaphore,
     tenant: Arc<str>,
 }
 
-impl Share {
+impl FairSemaphore {
     pub fn new(total: usize, each: usize) -> Self {
-        Self(Arc::new(Mutex::new(Turns::new(total, each))))
+        Self(Arc::new(Mutex::new(FairQueue::new(total, each))))
     }
 
     pub async fn acquire(&self, tenant: &str) -> Permit {
@@ -43,7 +43,7 @@ impl Share {
                 self.0.lock().finish(&tenant);
             } else {
                 drop(waiter.send(Permit {
-                    share: self.clone(),
+                    semaphore: self.clone(),
                     tenant,
                 }));
             }
@@ -53,8 +53,8 @@ impl Share {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.share.0.lock().finish(&self.tenant);
-        self.share.hand_out();
+        self.semaphore.0.lock().finish(&self.tenant);
+        self.semaphore.hand_out();
     }
 }
 
@@ -66,11 +66,11 @@ mod tests {
 
     #[test]
     fn those_who_give_up_keep_no_permit() {
-        let share = Share::new(2, 1);
-        let held = share.acquire("a").now_or_never();
-        assert!((0..100_000).all(|_| share.acquire("a").now_or_never().is_none()));
-        assert!(share.acquire("b").now_or_never().is_some());
+        let semaphore = FairSemaphore::new(2, 1);
+        let held = semaphore.acquire("a").now_or_never();
+        assert!((0..100_000).all(|_| semaphore.acquire("a").now_or_never().is_none()));
+        assert!(semaphore.acquire("b").now_or_never().is_some());
         drop(held);
-        assert!(share.acquire("a").now_or_never().is_some());
+        assert!(semaphore.acquire("a").now_or_never().is_some());
     }
 }

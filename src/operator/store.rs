@@ -13,7 +13,7 @@ use kvtls_core::{
 };
 use parking_lot::Mutex;
 
-use super::{admission::Priority, watch::Update};
+use super::{queue::Priority, watch::Update};
 
 pub(super) struct Store<T> {
     pub api_type: ApiType,
@@ -147,9 +147,8 @@ impl<T> Store<T> {
             true => known == Some(update.revision),
             false => known >= Some(update.revision),
         };
-        if let Some(position) = state
-            .position(update.key.namespace())
-            .filter(|_| !update.is_listed)
+        if !update.is_listed
+            && let Some(position) = state.position(update.key.namespace())
         {
             *position = update.revision;
         }
@@ -268,7 +267,7 @@ mod tests {
             store.apply(Update {
                 key: key.clone(),
                 revision,
-                value: at(revision).value.filter(|_| exists),
+                value: if exists { at(revision).value } else { None },
                 is_listed,
             });
             store.get(&key).map(|item| item.metadata.revision())

@@ -8,17 +8,17 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kvtls_core::{
+    fair_queue::FairQueue,
     naming,
     problem::Reason,
     resources::{ApiType, Object, ObjectId},
     text,
-    turns::Turns,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{admission::Admission, writer::Writer};
+use super::{queue::ReconcileQueue, writer::Writer};
 use crate::cluster::{Receipt, Write};
 
 const MAX_NOTE: usize = 1024;
@@ -29,14 +29,14 @@ const ATTEMPTS: u32 = 3;
 
 /// One at a time for each namespace, in the order in which they happened.
 pub(super) struct Events {
-    warnings: Mutex<Turns<Notice>>,
-    others: Mutex<Turns<Notice>>,
+    warnings: Mutex<FairQueue<Notice>>,
+    others: Mutex<FairQueue<Notice>>,
     arrived: Notify,
 }
 
 impl Default for Events {
     fn default() -> Self {
-        let queue = || Mutex::new(Turns::new(NAMESPACES_AT_ONCE, 1));
+        let queue = || Mutex::new(FairQueue::new(NAMESPACES_AT_ONCE, 1));
         Self {
             warnings: queue(),
             others: queue(),
@@ -82,22 +82,22 @@ impl Events {
     }
 
     /// Warnings go at once. The others wait until their namespace has no bulk work waiting.
-    pub(super) async fn send(&self, writer: &Writer, admission: &Admission) -> Infallible {
+    pub(super) async fn send(&self, writer: &Writer, queue: &ReconcileQueue) -> Infallible {
         let mut sending = FuturesUnordered::new();
         loop {
-            for (queue, waits) in [(&self.warnings, false), (&self.others, true)] {
-                let is_ready = |namespace: &str| !waits || !admission.has_backlog(namespace);
-                while let Some((namespace, notice)) = queue.lock().start_next(is_ready) {
+            for (notices, waits) in [(&self.warnings, false), (&self.others, true)] {
+                let is_ready = |namespace: &str| !waits || !queue.has_backlog(namespace);
+                while let Some((namespace, notice)) = notices.lock().start_next(is_ready) {
                     sending.push(async move {
                         notice.send(writer).await;
-                        queue.lock().finish(&namespace);
+                        notices.lock().finish(&namespace);
                     });
                 }
             }
             tokio::select! {
                 Some(()) = sending.next() => {}
                 () = self.arrived.notified() => {}
-                () = admission.caught_up.notified() => {}
+                () = queue.caught_up.notified() => {}
             }
         }
     }

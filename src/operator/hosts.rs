@@ -33,12 +33,12 @@ pub(super) fn index(object: &Object, plan: &Plan, ctx: &Context) {
         .hosts
         .lock()
         .update(object, plan, &|key| versions_of(key, ctx));
-    ctx.admission.wake_each(affected);
+    ctx.queue.wake_each(affected);
 }
 
 pub(super) fn forget(id: &ObjectId, ctx: &Context) {
     let affected = ctx.caches.hosts.lock().remove(id);
-    ctx.admission.wake_each(affected);
+    ctx.queue.wake_each(affected);
 }
 
 pub(super) fn conflicts(object: &Object, plan: &Plan, ctx: &Context) -> Vec<Problem> {
@@ -57,7 +57,7 @@ pub(super) fn wake_borrowers(secret: &Key, ctx: &Context) {
         .and_then(|secret| secret.ownership.owner.clone());
     let mut borrowers = ctx.caches.borrowers.of(secret);
     borrowers.retain(|borrower| Some(borrower) != owner.as_ref());
-    ctx.admission.wake_each(borrowers);
+    ctx.queue.wake_each(borrowers);
 }
 
 /// The first neighbour for these names whose certificate is the one sought. Its Secret need not be ours.
@@ -88,7 +88,7 @@ pub(super) async fn find_neighbour(
         };
         if let Some(chain) = secret.and_then(|secret| secret.chain.clone()) {
             let info = ctx
-                .inspector
+                .chain_checker
                 .check(asker, &chain, Usage::Server, Timestamp::now())
                 .await;
             if is_sought(&neighbour, &info) {

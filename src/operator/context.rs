@@ -14,14 +14,14 @@ use kvtls_x509::{Chain, hold::Borrower};
 
 use super::{
     RunError, SettingsFile, Setup,
-    admission::{Admission, Priority},
     caches::Caches,
+    chain_checker::ChainChecker,
     events::Events,
-    inspector::Inspector,
+    memory::Memories,
     objects::{ControllerParts, Objects},
     probe::Probes,
+    queue::{Priority, ReconcileQueue},
     references::References,
-    state::States,
     writer::Writer,
 };
 use crate::{
@@ -32,10 +32,10 @@ use crate::{
 pub(super) struct Context {
     planner: Planner,
     pub policy: SettingsFile<AccessPolicy>,
-    pub inspector: Inspector,
+    pub chain_checker: ChainChecker,
     pub caches: Caches,
-    pub admission: Arc<Admission>,
-    pub states: States,
+    pub queue: Arc<ReconcileQueue>,
+    pub memories: Memories,
     pub vaults: Vaults,
     pub probes: Probes,
     /// For live reads. Writes go through `writer`.
@@ -63,13 +63,13 @@ impl Context {
         let (objects, controllers) = Objects::new(settings);
         let objects = Arc::new(objects);
         let triggered = objects.clone();
-        let admission = Admission::new(move |id| triggered.trigger(id));
-        let waker = admission.clone();
+        let queue = ReconcileQueue::new(move |id| triggered.trigger(id));
+        let waker = queue.clone();
         let ctx = Self {
             policy,
-            inspector: Inspector::new(ca_bundle),
+            chain_checker: ChainChecker::new(ca_bundle),
             caches: Caches::new(objects),
-            states: States::default(),
+            memories: Memories::default(),
             vaults: Vaults::new(settings, cluster.clone(), metrics.clone(), move |ids| {
                 waker.wake_each(ids)
             })?,
@@ -79,7 +79,7 @@ impl Context {
             events: Events::default(),
             readiness: Arc::default(),
             planner,
-            admission,
+            queue,
             cluster,
             metrics,
         };
@@ -140,10 +140,10 @@ impl Context {
         let secret = self.caches.secrets.get(key)?;
         let owner = self.caches.objects.get(secret.ownership.owner.as_ref()?)?;
         let is_it = |slot: &Slot| matches!(&slot.source, Source::Vault(own) if own == uri);
-        secret
-            .chain
-            .clone()
-            .filter(|_| self.plan(&owner).slots.iter().any(is_it))
+        if !self.plan(&owner).slots.iter().any(is_it) {
+            return None;
+        }
+        secret.chain.clone()
     }
 
     pub(super) fn wake_all(&self) {
@@ -151,14 +151,14 @@ impl Context {
             .into_iter()
             .flat_map(|kind| self.caches.objects.select(kind, |_| true))
         {
-            self.admission.wake(id, Priority::Bulk);
+            self.queue.wake(id, Priority::Bulk);
         }
     }
 
     /// Wakes the objects of these kinds that are `affected` by some change.
     pub(super) fn wake_where(&self, kinds: &[Kind], affected: impl Fn(&Object) -> bool) {
-        if self.admission.is_open() {
-            self.admission.wake_each(
+        if self.queue.is_open() {
+            self.queue.wake_each(
                 kinds
                     .iter()
                     .flat_map(|kind| self.caches.objects.select(*kind, &affected))
@@ -170,6 +170,6 @@ impl Context {
     pub(super) fn render_metrics(&self) -> String {
         self.metrics.set_last_reads(self.vaults.last_reads());
         self.metrics.set_probed_hosts(self.probes.counts());
-        self.states.render(&self.metrics)
+        self.memories.render(&self.metrics)
     }
 }

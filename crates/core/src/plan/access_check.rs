@@ -6,13 +6,13 @@ use crate::{
     source::CertificateUri,
 };
 
-pub(super) struct Fence<'a> {
+pub(super) struct AccessCheck<'a> {
     pub object: &'a Object,
     pub settings: &'a Settings,
     pub policy: Option<&'a AccessPolicy>,
 }
 
-impl Fence<'_> {
+impl AccessCheck<'_> {
     pub(super) fn admit(
         &self,
         uri: &CertificateUri,

@@ -4,8 +4,8 @@
 //! that thousands of objects share) would put a user's change at the back of it. So each reconcile first asks here for
 //! a permit in its lane. One that gets none returns at once, waits here, and is triggered again when its turn comes.
 //!
-//! Within a lane, namespaces take turns. A reconcile that is stuck, as behind a webhook that times out, steps aside: it
-//! then counts against its namespace alone.
+//! Within a lane, namespaces take turns. A reconcile that is stuck, as behind a webhook that times out, is marked so:
+//! it then counts against its namespace alone.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kvtls_core::{resources::ObjectId, turns::Turns};
+use kvtls_core::{fair_queue::FairQueue, resources::ObjectId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -24,7 +24,7 @@ const WIDTH: usize = 24;
 const DURING_A_CHANGE: usize = 4;
 const AFTER_A_CHANGE: usize = 10;
 const BURST: Duration = Duration::from_secs(5);
-/// For each lane, with those that have stepped aside.
+/// For each lane, with those that are stuck.
 const LIMIT: usize = 64;
 /// More objects than this, woken by one cause, are bulk work.
 const FEW: usize = 8;
@@ -35,7 +35,7 @@ pub(super) enum Priority {
     Bulk,
 }
 
-pub(super) struct Admission {
+pub(super) struct ReconcileQueue {
     /// Asks the object's Controller for a reconcile. Returns whether it has one.
     trigger: Box<dyn Fn(&ObjectId) -> bool + Send + Sync>,
     state: Mutex<State>,
@@ -45,10 +45,10 @@ pub(super) struct Admission {
 
 /// The right to run in a lane, for as long as a reconcile runs.
 pub(super) struct Permit {
-    admission: Arc<Admission>,
+    queue: Arc<ReconcileQueue>,
     id: ObjectId,
     lane: Priority,
-    has_stepped_aside: bool,
+    is_stuck: bool,
     pub priority: Priority,
 }
 
@@ -68,13 +68,13 @@ struct State {
 }
 
 struct Lane {
-    turns: Turns<ObjectId>,
+    waiting: FairQueue<ObjectId>,
     queued: HashSet<ObjectId>,
-    /// The permits that have not stepped aside.
-    brisk: usize,
+    /// The permits that are not stuck.
+    active: usize,
 }
 
-impl Admission {
+impl ReconcileQueue {
     pub(super) fn new(trigger: impl Fn(&ObjectId) -> bool + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
             trigger: Box::new(trigger),
@@ -133,9 +133,12 @@ impl Admission {
         let lane = match state.called.remove(id) {
             Some(lane) => lane,
             None if state.has_width(priority)
-                && state.lane(priority).turns.start_at_once(id.key.namespace()) =>
+                && state
+                    .lane(priority)
+                    .waiting
+                    .start_at_once(id.key.namespace()) =>
             {
-                state.lane(priority).brisk += 1;
+                state.lane(priority).active += 1;
                 priority
             }
             None => {
@@ -145,10 +148,10 @@ impl Admission {
         };
         state.running.insert(id.clone(), None);
         Some(Permit {
-            admission: self.clone(),
+            queue: self.clone(),
             id: id.clone(),
             lane,
-            has_stepped_aside: false,
+            is_stuck: false,
             priority: if lane == Priority::Urgent {
                 lane
             } else {
@@ -162,14 +165,14 @@ impl Admission {
         let mut state = self.state.lock();
         state.expedited.remove(id);
         if let Some(lane) = state.called.remove(id) {
-            state.lane(lane).brisk -= 1;
-            state.lane(lane).turns.finish(id.key.namespace());
+            state.lane(lane).active -= 1;
+            state.lane(lane).waiting.finish(id.key.namespace());
             self.call_next(&mut state);
         }
     }
 
     pub(super) fn has_backlog(&self, namespace: &str) -> bool {
-        self.state.lock().bulk.turns.waiting_of(namespace) > 0
+        self.state.lock().bulk.waiting.waiting_of(namespace) > 0
     }
 
     fn call_next(&self, state: &mut State) {
@@ -177,7 +180,7 @@ impl Admission {
             while state.has_width(lane)
                 && let Some((namespace, id)) = state.lane(lane).dequeue()
             {
-                if lane == Priority::Bulk && state.bulk.turns.waiting_of(&namespace) == 0 {
+                if lane == Priority::Bulk && state.bulk.waiting.waiting_of(&namespace) == 0 {
                     self.caught_up.notify_one();
                 }
                 // Its Controller would not start it yet, and its permit would lie idle for as long as it is stuck.
@@ -186,11 +189,11 @@ impl Admission {
                         .filter(|lane| *lane == Priority::Urgent)
                         .or(Some(lane));
                 } else if !state.called.contains_key(&id) && (self.trigger)(&id) {
-                    state.lane(lane).brisk += 1;
+                    state.lane(lane).active += 1;
                     state.called.insert(id, lane);
                     continue;
                 }
-                state.lane(lane).turns.finish(&namespace);
+                state.lane(lane).waiting.finish(&namespace);
             }
         }
     }
@@ -200,28 +203,31 @@ impl Permit {
     /// Our own patches come back as urgent too, but their reconciles have nothing to write.
     pub(super) fn note_a_write(&self) {
         if self.priority == Priority::Urgent {
-            self.admission.state.lock().last_change = Some(Instant::now());
+            self.queue.state.lock().last_change = Some(Instant::now());
         }
     }
 
-    pub(super) fn step_aside(&mut self) {
-        let mut state = self.admission.state.lock();
-        if !std::mem::replace(&mut self.has_stepped_aside, true) {
-            state.lane(self.lane).brisk -= 1;
+    pub(super) fn mark_stuck(&mut self) {
+        let mut state = self.queue.state.lock();
+        if !std::mem::replace(&mut self.is_stuck, true) {
+            state.lane(self.lane).active -= 1;
         }
-        self.admission.call_next(&mut state);
+        self.queue.call_next(&mut state);
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = self.admission.state.lock();
-        state.lane(self.lane).brisk -= usize::from(!self.has_stepped_aside);
-        state.lane(self.lane).turns.finish(self.id.key.namespace());
+        let mut state = self.queue.state.lock();
+        state.lane(self.lane).active -= usize::from(!self.is_stuck);
+        state
+            .lane(self.lane)
+            .waiting
+            .finish(self.id.key.namespace());
         if let Some(Some(again)) = state.running.remove(&self.id) {
             state.lane(again).enqueue(self.id.clone());
         }
-        self.admission.call_next(&mut state);
+        self.queue.call_next(&mut state);
     }
 }
 
@@ -235,12 +241,12 @@ impl State {
 
     fn has_width(&self, lane: Priority) -> bool {
         match lane {
-            Priority::Urgent => self.urgent.brisk < WIDTH,
-            Priority::Bulk if self.urgent.brisk > 0 => self.bulk.brisk < DURING_A_CHANGE,
+            Priority::Urgent => self.urgent.active < WIDTH,
+            Priority::Bulk if self.urgent.active > 0 => self.bulk.active < DURING_A_CHANGE,
             Priority::Bulk if self.last_change.is_some_and(|at| at.elapsed() < BURST) => {
-                self.bulk.brisk < AFTER_A_CHANGE
+                self.bulk.active < AFTER_A_CHANGE
             }
-            Priority::Bulk => self.bulk.brisk < WIDTH,
+            Priority::Bulk => self.bulk.active < WIDTH,
         }
     }
 }
@@ -248,9 +254,9 @@ impl State {
 impl Default for Lane {
     fn default() -> Self {
         Self {
-            turns: Turns::new(LIMIT, WIDTH),
+            waiting: FairQueue::new(LIMIT, WIDTH),
             queued: HashSet::new(),
-            brisk: 0,
+            active: 0,
         }
     }
 }
@@ -258,12 +264,12 @@ impl Default for Lane {
 impl Lane {
     fn enqueue(&mut self, id: ObjectId) {
         if self.queued.insert(id.clone()) {
-            self.turns.push(id.key.namespace(), id.clone());
+            self.waiting.push(id.key.namespace(), id.clone());
         }
     }
 
     fn dequeue(&mut self) -> Option<(Arc<str>, ObjectId)> {
-        let (namespace, id) = self.turns.start_next(|_| true)?;
+        let (namespace, id) = self.waiting.start_next(|_| true)?;
         self.queued.remove(&id);
         if self.queued.is_empty() {
             self.queued.shrink_to(LIMIT);
@@ -287,72 +293,72 @@ mod tests {
         }
     }
 
-    fn admission() -> (Arc<Admission>, Receiver<ObjectId>) {
+    fn queue() -> (Arc<ReconcileQueue>, Receiver<ObjectId>) {
         let (sender, triggered) = channel();
         (
-            Admission::new(move |id| sender.send(id.clone()).is_ok()),
+            ReconcileQueue::new(move |id| sender.send(id.clone()).is_ok()),
             triggered,
         )
     }
 
     #[test]
     fn a_standby_lets_nothing_in() {
-        let (admission, triggered) = admission();
-        admission.wake(id(0), Priority::Urgent);
-        assert!(triggered.try_recv().is_err() && admission.enter(&id(0)).is_none());
+        let (queue, triggered) = queue();
+        queue.wake(id(0), Priority::Urgent);
+        assert!(triggered.try_recv().is_err() && queue.enter(&id(0)).is_none());
     }
 
     #[test]
     fn a_change_passes_all_bulk_work_that_has_no_permit() {
-        let (admission, triggered) = admission();
+        let (queue, triggered) = queue();
         let triggered = || triggered.try_iter().collect::<Vec<_>>();
-        admission.open();
-        admission.wake_each((0..1000).map(id).collect());
-        admission.wake(id(5000), Priority::Urgent);
+        queue.open();
+        queue.wake_each((0..1000).map(id).collect());
+        queue.wake(id(5000), Priority::Urgent);
         assert_eq!(
             triggered(),
             (0..WIDTH).chain([5000]).map(id).collect::<Vec<_>>()
         );
 
-        admission.expedite(&id(900));
+        queue.expedite(&id(900));
         assert_eq!(
-            admission.enter(&id(900)).map(|permit| permit.priority),
+            queue.enter(&id(900)).map(|permit| permit.priority),
             Some(Priority::Urgent)
         );
-        assert!(admission.enter(&id(6000)).is_none(), "a timer is bulk work");
-        drop(admission.enter(&id(3)));
-        admission.forget(&id(4));
+        assert!(queue.enter(&id(6000)).is_none(), "a timer is bulk work");
+        drop(queue.enter(&id(3)));
+        queue.forget(&id(4));
         assert_eq!(triggered(), [], "bulk work narrows for a change");
-        drop(admission.enter(&id(5000)));
+        drop(queue.enter(&id(5000)));
         assert_eq!(triggered(), [id(WIDTH), id(WIDTH + 1)]);
     }
 
     #[test]
     fn bulk_work_stays_narrow_after_a_change_that_wrote() {
-        let (admission, triggered) = admission();
-        admission.open();
-        admission.expedite(&id(5000));
-        admission.enter(&id(5000)).unwrap().note_a_write();
-        admission.wake_each((0..1000).map(id).collect());
+        let (queue, triggered) = queue();
+        queue.open();
+        queue.expedite(&id(5000));
+        queue.enter(&id(5000)).unwrap().note_a_write();
+        queue.wake_each((0..1000).map(id).collect());
         assert_eq!(triggered.try_iter().count(), AFTER_A_CHANGE);
     }
 
     #[test]
     fn a_namespace_that_is_stuck_leaves_the_lane_to_the_others() {
-        let (admission, triggered) = admission();
-        admission.open();
-        admission.wake_each((0..1000).map(id).collect());
+        let (queue, triggered) = queue();
+        queue.open();
+        queue.wake_each((0..1000).map(id).collect());
         let mut stuck: Vec<_> = triggered
             .try_iter()
-            .filter_map(|id| admission.enter(&id))
+            .filter_map(|id| queue.enter(&id))
             .collect();
         let other = |number: usize| ObjectId {
             key: Key::new("blog", &number.to_string()),
             ..id(0)
         };
-        admission.wake_each((0..10).map(other).collect());
-        admission.wake(id(0), Priority::Urgent);
-        stuck.iter_mut().for_each(Permit::step_aside);
+        queue.wake_each((0..10).map(other).collect());
+        queue.wake(id(0), Priority::Urgent);
+        stuck.iter_mut().for_each(Permit::mark_stuck);
         assert_eq!(
             Vec::from_iter(triggered.try_iter()),
             Vec::from_iter((0..10).map(other))
@@ -364,15 +370,15 @@ mod tests {
     #[test]
     fn whatever_the_order_each_wake_gets_a_reconcile_and_no_permit_is_lost() {
         for seed in 0..50 {
-            let (admission, triggered) = admission();
-            admission.open();
+            let (queue, triggered) = queue();
+            queue.open();
             let mut random = fastrand::Rng::with_seed(seed);
             let mut running = Vec::new();
             let mut owed = HashSet::new();
             let start = |id: ObjectId, running: &mut Vec<Permit>, owed: &mut HashSet<ObjectId>| {
                 // A Controller runs one reconcile of an object at a time.
                 running.retain(|permit| permit.id != id);
-                match admission.enter(&id) {
+                match queue.enter(&id) {
                     Some(permit) => (running.push(permit), owed.remove(&id)).0,
                     None => _ = owed.insert(id),
                 }
@@ -382,7 +388,7 @@ mod tests {
                 match random.usize(..8) {
                     0..=2 => {
                         owed.insert(id.clone());
-                        admission.wake(
+                        queue.wake(
                             id,
                             if random.bool() {
                                 Priority::Urgent
@@ -392,8 +398,8 @@ mod tests {
                         );
                     }
                     3 => start(id, &mut running, &mut owed),
-                    4 if random.bool() => admission.expedite(&id),
-                    4 => running.iter_mut().take(9).for_each(Permit::step_aside),
+                    4 if random.bool() => queue.expedite(&id),
+                    4 => running.iter_mut().take(9).for_each(Permit::mark_stuck),
                     5 if !running.is_empty() => {
                         drop(running.swap_remove(random.usize(..running.len())))
                     }
@@ -409,12 +415,12 @@ mod tests {
                 start(id, &mut running, &mut owed);
                 running.clear();
             }
-            let state = admission.state.lock();
+            let state = queue.state.lock();
             assert_eq!(
                 (
                     owed.len(),
-                    state.urgent.brisk,
-                    state.bulk.turns.load_of("shop")
+                    state.urgent.active,
+                    state.bulk.waiting.load_of("shop")
                 ),
                 (0, 0, 0),
                 "seed {seed}"

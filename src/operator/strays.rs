@@ -12,18 +12,18 @@ use kvtls_core::{
     backoff::Backoff,
     resources::{ApiType, Kind, Metadata, Object, ObjectId, Untyped},
 };
-use kvtls_keyvault::share::Share;
+use kvtls_keyvault::fair_semaphore::FairSemaphore;
 
 use super::Context;
 use crate::cluster::{ApiError, Receipt, Write};
 
 const ATTEMPTS: usize = 4;
-static AT_ONCE: LazyLock<Share> = LazyLock::new(|| Share::new(16, 8));
+static AT_ONCE: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new(16, 8));
 
 /// For an object that our watch has just lost.
 pub(super) fn release_if_alive(ctx: &Arc<Context>, gone: &Object) {
     let may_be_a_stray = ctx.settings().label_selector.is_some() && !gone.release().is_empty();
-    if may_be_a_stray && ctx.admission.is_open() && ctx.plan(gone).class.is_ours {
+    if may_be_a_stray && ctx.queue.is_open() && ctx.plan(gone).class.is_ours {
         let ctx = ctx.clone();
         let id = gone.id.clone();
         tokio::spawn(async move { release_or_warn(&ctx, &id).await });

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 
 use crate::fingerprint::fingerprint;
 
-pub struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
-impl<K: Eq + Hash, V> Shared<K, V> {
+impl<K: Eq + Hash, V> WeakMap<K, V> {
     pub fn get_or_make<E>(
         &self,
         key: K,
@@ -38,7 +38,7 @@ impl<K: Eq + Hash, V> Shared<K, V> {
 }
 
 /// Values by their fingerprint, so that the map needs no copy of its own.
-pub type Interned<T> = Shared<u64, T>;
+pub type Interned<T> = WeakMap<u64, T>;
 
 impl<T: Eq + Hash> Interned<T> {
     /// One copy of a value that many hold.
@@ -50,7 +50,7 @@ impl<T: Eq + Hash> Interned<T> {
     }
 }
 
-impl<K, V> Default for Shared<K, V> {
+impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn holds_only_what_is_in_use() {
-        let shared = Shared::default();
+        let shared = WeakMap::default();
         let get = |key: u32, value: u32| {
             shared
                 .get_or_make(key, || Ok::<_, ()>(Arc::new(value)))

@@ -6,7 +6,7 @@ use kvtls_core::{
     resources::{ApiType, Object},
 };
 
-use super::{Context, apply, observe, state::Remembered};
+use super::{Context, apply, memory::ObjectMemory, observe};
 use crate::cluster::{ApiError, Receipt, Write};
 
 /// Returns the reasons to come back.
@@ -14,51 +14,51 @@ pub(super) async fn commit(
     decision: Decision,
     object: &Object,
     plan: &Plan,
-    remembered: &mut Remembered,
+    memory: &mut ObjectMemory,
     ctx: &Context,
 ) -> Result<Vec<Wake>, ApiError> {
     let Decision {
         prune: unwanted,
         patch,
-        mut standing,
+        mut metrics,
         mut events,
         follow_ups,
         mut wakes,
         state,
     } = decision;
-    remembered.state = state;
+    memory.state = state;
     for follow_up in follow_ups {
-        wakes.extend(remembered.subscriptions.follow_up(follow_up, object, ctx));
+        wakes.extend(memory.subscriptions.follow_up(follow_up, object, ctx));
     }
     let mut result = prune(unwanted, object, ctx).await;
     if let (Some(patch), Ok(())) = (patch, &result) {
-        result = send(patch, object, remembered, ctx)
+        result = send(patch, object, memory, ctx)
             .await
             .map(|wake| wakes.extend(wake));
         match &result {
             Ok(()) => {}
-            Err(error) if is_patch_refusal(error.code(), &remembered.state) => {
+            Err(error) if is_patch_refusal(error.code(), &memory.state) => {
                 let instead = decide::refused_patch(
                     object,
                     plan,
                     error.to_string(),
-                    standing,
-                    &remembered.state,
+                    metrics,
+                    &memory.state,
                     observe::now(),
                 );
-                standing = instead.standing;
+                metrics = instead.metrics;
                 events.extend(instead.events);
-                remembered.state = instead.state;
+                memory.state = instead.state;
                 if let Some(patch) = instead.patch {
                     // The first refusal is the one to report and retry.
-                    let _ = send(patch, object, remembered, ctx).await;
+                    let _ = send(patch, object, memory, ctx).await;
                 }
             }
-            Err(_) => standing = decide::Standing::Unchanged,
+            Err(_) => metrics = decide::ObjectMetrics::Unchanged,
         }
     }
     // After the patch, so that whoever reads a Warning finds the verdict that goes with it.
-    ctx.states.set_standing(&object.id, standing);
+    ctx.memories.set_metrics(&object.id, metrics);
     for Event { reason, note } in events {
         ctx.events.publish(object, reason, &note);
     }
@@ -68,7 +68,7 @@ pub(super) async fn commit(
 async fn send(
     patch: ObjectPatch,
     object: &Object,
-    remembered: &mut Remembered,
+    memory: &mut ObjectMemory,
     ctx: &Context,
 ) -> Result<Option<Wake>, ApiError> {
     let id = &object.id;
@@ -80,7 +80,7 @@ async fn send(
     else {
         return Ok(None);
     };
-    remembered.state = patch.state;
+    memory.state = patch.state;
     if let Some(Event { reason, note }) = patch.event {
         ctx.events.publish(object, reason, &note);
     }
@@ -88,7 +88,7 @@ async fn send(
         // An admission webhook has undone it, so no watch event will follow.
         return Ok(Some(Wake::Recheck));
     }
-    remembered.patched = Some(object.resource_version.clone());
+    memory.patched = Some(object.resource_version.clone());
     Ok(None)
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvtls_core::resources::ObjectId;
-use kvtls_keyvault::share::Share;
+use kvtls_keyvault::fair_semaphore::FairSemaphore;
 use kvtls_x509::{CertInfo, Chain, Trust, Usage};
 use tokio::task::spawn_blocking;
 
@@ -13,18 +13,18 @@ use super::SettingsFile;
 /// Each namespace gets one. Its costly chains must not hold up another's, nor a changed bundle take every core.
 const AT_ONCE: usize = 3;
 
-pub(super) struct Inspector {
+pub(super) struct ChainChecker {
     pub bundle: SettingsFile<Trust>,
     without_bundle: Arc<Trust>,
-    threads: Share,
+    threads: FairSemaphore,
 }
 
-impl Inspector {
+impl ChainChecker {
     pub(super) fn new(bundle: SettingsFile<Trust>) -> Self {
         Self {
             bundle,
             without_bundle: Arc::default(),
-            threads: Share::new(AT_ONCE, 1),
+            threads: FairSemaphore::new(AT_ONCE, 1),
         }
     }
 

@@ -20,8 +20,8 @@ use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::{
-    Context, RESYNC, admission::Priority, apply::apply, commit::commit, hosts, observe,
-    state::Remembered,
+    Context, RESYNC, apply::apply, commit::commit, hosts, memory::ObjectMemory, observe,
+    queue::Priority,
 };
 use crate::cluster::ApiError;
 
@@ -32,19 +32,19 @@ const STUCK_AFTER: Duration = Duration::from_millis(300);
 
 async fn reconcile(
     object: &Object,
-    remembered: &mut Remembered,
+    memory: &mut ObjectMemory,
     ctx: &Context,
 ) -> Result<Vec<Wake>, ApiError> {
     let plan = ctx.plan(object);
     hosts::index(object, &plan, ctx);
     ctx.probes.follow(object, &plan, ctx);
     if object.is_deleting {
-        remembered.subscriptions.clear();
-        remembered.ca_subscriptions = None;
-        let decision = decide::deletion(object, &observe::owned(object, ctx), &remembered.state);
-        return commit(decision, object, &plan, remembered, ctx).await;
+        memory.subscriptions.clear();
+        memory.ca_subscriptions = None;
+        let decision = decide::deletion(object, &observe::owned(object, ctx), &memory.state);
+        return commit(decision, object, &plan, memory, ctx).await;
     }
-    let observed = observe::observe(object, &plan, remembered, ctx).await?;
+    let observed = observe::observe(object, &plan, memory, ctx).await?;
     let outputs = decide::outputs(object, &plan, &observed);
     let (applied, written) = apply(outputs, object, &observed.state, ctx).await;
     // Our own write wakes nothing. A deleted object must not be taken up again.
@@ -52,7 +52,7 @@ async fn reconcile(
         ctx.probes.follow(object, &plan, ctx);
     }
     let decision = decide::object(object, &plan, &observed, &applied);
-    let wakes = commit(decision, object, &plan, remembered, ctx).await?;
+    let wakes = commit(decision, object, &plan, memory, ctx).await?;
     written.map(|()| wakes)
 }
 
@@ -74,29 +74,29 @@ enum Cause {
 
 /// What the Controller calls. Whatever goes wrong in here concerns this object alone.
 pub(super) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let Some(mut permit) = ctx.admission.enter(&object.id) else {
+    let Some(mut permit) = ctx.queue.enter(&object.id) else {
         return Ok(Action::await_change());
     };
     // The store may have moved on since the Controller looked, and nothing must be remembered of a deleted object.
     let Some(object) = ctx.caches.objects.get(&object.id) else {
         return Ok(Action::await_change());
     };
-    let mut remembered = ctx.states.take(&object);
+    let mut memory = ctx.memories.take(&object);
     // It is skipped only once: after a restore of etcd, the patch never comes back.
-    if remembered.patched.take().as_ref() == Some(&object.resource_version) {
-        ctx.states.put_back(&object.id, remembered);
+    if memory.patched.take().as_ref() == Some(&object.resource_version) {
+        ctx.memories.put_back(&object.id, memory);
         return Ok(Action::requeue(LAST_RETRY));
     }
 
     let began = Instant::now();
-    let work = reconcile(&object, &mut remembered, &ctx)
+    let work = reconcile(&object, &mut memory, &ctx)
         .instrument(tracing::info_span!("reconcile", object = %object.id));
     // A panic would end the whole Controller.
     let mut work = AssertUnwindSafe(Box::pin(work)).catch_unwind();
     let ended = match timeout(STUCK_AFTER, &mut work).await {
         Ok(ended) => ended,
         Err(_) => {
-            permit.step_aside();
+            permit.mark_stuck();
             (&mut work).await
         }
     };
@@ -110,10 +110,10 @@ pub(super) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
         .observe(began.elapsed().as_secs_f64());
 
     tracing::debug!(object = %object.id, took = ?began.elapsed(), "reconciled");
-    if remembered.patched.is_some() {
+    if memory.patched.is_some() {
         permit.note_a_write();
     }
-    let state = &mut remembered.state;
+    let state = &mut memory.state;
     let requeue = match result {
         Ok(wakes) => {
             let (requeue, rechecks) = requeue::next(&wakes, state.rechecks);
@@ -129,7 +129,7 @@ pub(super) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
             })
         }
     };
-    ctx.states.put_back(&object.id, remembered);
+    ctx.memories.put_back(&object.id, memory);
     // A resync comes before a distant date does, so nearly every object is spared a timer.
     let Some(requeue) = requeue?.filter(|requeue| requeue.after < 2 * RESYNC) else {
         return Ok(Action::await_change());
@@ -138,7 +138,7 @@ pub(super) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
         && permit.priority == Priority::Urgent
         && ctx.caches.objects.get(&object.id).is_some()
     {
-        ctx.admission.expedite(&object.id);
+        ctx.queue.expedite(&object.id);
     }
     Ok(Action::requeue(requeue.after))
 }
