@@ -20,7 +20,7 @@ pub(super) struct Outcome<'a> {
 
 impl Outcome<'_> {
     pub(super) fn rotation(&self) -> Rotation {
-        if self.chosen.is_pinned {
+        if self.chosen.is_pinned() {
             Rotation::Pinned
         } else if self.found.problem.is_some() || self.is_write_refused {
             Rotation::Stale
@@ -40,14 +40,14 @@ impl Outcome<'_> {
         };
         let stopped = |cause: &str| Health::stopped(verdict, self.secret, cause);
         let is_blocked =
-            self.chosen.is_pinned || self.held.is_some() || self.found.problem.is_some();
+            self.chosen.is_pinned() || self.held.is_some() || self.found.problem.is_some();
         let of_versions = self.chosen.problems.iter().filter(|_| is_blocked);
         let of_newest = self
             .found
             .problem
             .iter()
             .chain(self.held)
-            .filter(|_| !self.chosen.is_pinned);
+            .filter(|_| !self.chosen.is_pinned());
         let causes: Vec<_> = of_versions.chain(of_newest).collect();
         let lasting = causes.iter().find(|cause| !cause.is_an_outage());
         // An outage causes no write, unless a refresh is about to be answered anyway.
@@ -65,7 +65,7 @@ impl Outcome<'_> {
         let recorded = Health::recorded(object).filter(|recorded| {
             recorded.verdict == verdict
                 && recorded.stop_of(self.secret).is_some()
-                && recorded.is_about_a_pin() == self.chosen.is_pinned
+                && recorded.is_about_a_pin() == self.chosen.is_pinned()
         });
         if let Some(recorded) = recorded.filter(|_| is_unknown) {
             return recorded;
@@ -81,7 +81,7 @@ impl Outcome<'_> {
             .filter(|_| self.is_from_elsewhere);
         match (lasting.or(outage).or(typo), &self.chosen.versions.pin) {
             (Some(cause), _) => stopped(&cause.with_fix()),
-            (None, Some(pin)) if self.chosen.is_pinned => Health::pinned(self.secret, pin),
+            (None, Some(pin)) if self.chosen.is_pinned() => Health::pinned(self.secret, pin),
             // The Warning has the API server's words, which may differ each time.
             _ if self.is_write_refused => {
                 stopped("the API server refuses to write it: see the Warning")

@@ -217,7 +217,7 @@ fn rotation_note(secret: &str, before: &Versions, written: &Candidate, basis: Ba
         Basis::Pinned => ", because of a pin",
         Basis::Approved => ", because of an approval",
         Basis::GoneBack => ", which is disabled",
-        Basis::Kept | Basis::Newest | Basis::ServedElsewhere => "",
+        Basis::Kept | Basis::KeptForAPin | Basis::Newest | Basis::ServedElsewhere => "",
     }
 }
 

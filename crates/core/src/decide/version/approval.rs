@@ -2,28 +2,33 @@
 
 use kvtls_x509::{CertInfo, hold::Ruling};
 
-use super::{Basis, Choice, Chosen, Pick, newest};
+use super::{Answer, Basis, Choice, newest};
 use crate::annotations::APPROVE;
 
-pub(super) fn follow(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
-    let approval = choice.versions.approval.as_deref()?;
+pub(super) fn follow(choice: &Choice) -> Answer {
+    let Some(approval) = choice.versions.approval.as_deref() else {
+        return Answer::pass();
+    };
     let is_of_present = choice.versions.present.as_deref() == Some(approval);
     if is_of_present && choice.versions.held.as_deref() != Some(approval) {
-        return None;
+        return Answer::pass();
     }
-    match choice.requested(approval, CertInfo::expiry, chosen)? {
-        Ok(approved) => {
-            // With nothing held, the newest version is the better one.
-            let ruling = newest::ruling(choice, choice.found.latest.as_ref()?);
-            matches!(ruling, Ruling::Hold(_)).then(|| Pick(Some(approved.clone()), Basis::Approved))
+    let answer = match choice.requested(approval, CertInfo::expiry) {
+        // With nothing held, the newest version is the better one.
+        Some(Ok(approved)) if is_newest_held(choice) => {
+            Answer::pick(Some(approved), Basis::Approved)
         }
-        Err(cause) => {
-            chosen
-                .problems
-                .push(choice.not_followed(APPROVE, approval, cause));
-            None
+        Some(Ok(_)) | None => Answer::pass(),
+        Some(Err(cause)) => {
+            Answer::pass().with_problem(choice.not_followed(APPROVE, approval, cause))
         }
-    }
+    };
+    answer.reading([approval])
+}
+
+fn is_newest_held(choice: &Choice) -> bool {
+    let latest = choice.found.latest.as_ref();
+    latest.is_some_and(|latest| matches!(newest::ruling(choice, latest), Ruling::Hold(_)))
 }
 
 #[cfg(test)]

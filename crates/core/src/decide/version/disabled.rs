@@ -2,38 +2,45 @@
 
 use kvtls_x509::hold::{Holding, Objection, Ruling};
 
-use super::{Basis, Candidate, Choice, Chosen, Pick};
+use super::{Answer, Basis, Candidate, Choice};
 use crate::problem::{Problem, VaultFailure, VersionProblem};
 
-pub(super) fn go_back(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
+pub(super) fn go_back(choice: &Choice) -> Answer {
     let is_disabled = |problem: &Problem| problem.vault_failure() == Some(&VaultFailure::Disabled);
     if choice.uri.version().is_some() || !choice.found.problem.as_ref().is_some_and(is_disabled) {
-        return None;
+        return Answer::pass();
     }
+    let Some(present) = choice.present() else {
+        return Answer::pass();
+    };
     // The refusal does not say which version is the newest, so the Secret's own is asked for.
-    let present = choice.present()?;
-    if !choice.read(present, chosen)?.is_err_and(is_disabled) {
-        return None;
+    let mut reads = vec![present];
+    if !choice
+        .version(present)
+        .is_some_and(|read| read.is_err_and(is_disabled))
+    {
+        return Answer::pass().reading(reads);
     }
     for earlier in choice
         .versions
         .history
         .before(&choice.uri.to_string(), present)
     {
-        match choice.read(&earlier.of.version, chosen)? {
-            Ok(earlier) if is_safe(choice, earlier) => {
-                return Some(Pick(Some(earlier.clone()), Basis::GoneBack));
+        reads.push(&earlier.of.version);
+        match choice.version(&earlier.of.version) {
+            Some(Ok(earlier)) if is_safe(choice, earlier) => {
+                return Answer::pick(Some(earlier), Basis::GoneBack).reading(reads);
             }
-            Err(problem) if problem.is_an_outage() => return None,
-            _ => {}
+            Some(Err(problem)) if problem.is_an_outage() => return Answer::pass().reading(reads),
+            None => return Answer::pass().reading(reads),
+            Some(_) => {}
         }
     }
     let problem = VersionProblem::NoWayBack {
         secret: choice.secret.to_owned(),
         version: present.to_owned(),
     };
-    chosen.problems.push(problem.into());
-    None
+    Answer::pass().reading(reads).with_problem(problem.into())
 }
 
 /// It is judged as a renewal, but it may return to the private root that this Secret served before.

@@ -1,5 +1,6 @@
-//! Which version a vault Secret should hold. Each rule has a file, and the first that has an answer decides.
+//! Which version a vault Secret should hold. Each rule has a file, and the first that picks one decides.
 
+mod answer;
 mod approval;
 mod disabled;
 mod newest;
@@ -22,14 +23,15 @@ use crate::{
     resources::{Secret, Versions},
     source::CertificateUri,
 };
+pub(super) use answer::Basis;
+use answer::{Answer, Pick};
 
-type Rule = fn(&Choice, &mut Chosen) -> Option<Pick>;
-
-const RULES: [Rule; 4] = [
+const RULES: [fn(&Choice) -> Answer; 5] = [
     pin::follow,
     approval::follow,
     disabled::go_back,
     start::from_what_is_served,
+    newest::unless_held,
 ];
 
 /// A version as it would be written now, under the trusted roots of the moment.
@@ -40,6 +42,7 @@ pub struct Candidate {
     pub info: Arc<CertInfo>,
 }
 
+/// All that the rules go by.
 pub(super) struct Choice<'a> {
     pub secret: &'a str,
     pub uri: &'a CertificateUri,
@@ -53,22 +56,7 @@ pub(super) struct Choice<'a> {
     pub now: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Basis {
-    /// It stays as it is, or is put back as it was.
-    #[default]
-    Kept,
-    Newest,
-    Pinned,
-    Approved,
-    /// The one that it held has been disabled.
-    GoneBack,
-    ServedElsewhere,
-}
-
-/// A rule's answer.
-struct Pick(Option<Candidate>, Basis);
-
+/// What the rules come to.
 #[derive(Default)]
 pub(super) struct Chosen {
     /// `None` when we have none that the Secret may hold.
@@ -76,7 +64,6 @@ pub(super) struct Chosen {
     pub basis: Basis,
     /// On the vault's newest version, if it came to that.
     pub ruling: Option<Ruling>,
-    pub is_pinned: bool,
     pub problems: Vec<Problem>,
     /// The ids of the other versions that the rules looked at, or would have.
     pub reads: Vec<String>,
@@ -103,40 +90,59 @@ impl Candidate {
 }
 
 impl Chosen {
-    pub(super) fn is_held(&self) -> bool {
-        matches!(self.ruling, Some(Ruling::Hold(_)))
+    pub(super) fn is_pinned(&self) -> bool {
+        matches!(self.basis, Basis::Pinned | Basis::KeptForAPin)
     }
 }
 
 impl<'a> Choice<'a> {
     pub(super) fn choose(&self) -> Chosen {
-        let mut chosen = Chosen::default();
-        let pick = RULES.iter().find_map(|rule| rule(self, &mut chosen));
-        let Pick(version, basis) = pick.unwrap_or_else(|| newest::unless_held(self, &mut chosen));
-        let objection = version
-            .as_ref()
-            .and_then(|next| out_of_date::objection(self, next));
-        chosen.version = version.filter(|_| objection.is_none());
-        chosen.problems.extend(objection);
-        chosen.basis = basis;
-        chosen.versions = Arc::new(record::after(self, &chosen));
-        chosen
+        let mut reads = Vec::new();
+        let mut problems = Vec::new();
+        let mut pick = Pick::default();
+        for rule in RULES {
+            let answer = rule(self);
+            reads.extend(answer.reads);
+            problems.extend(answer.problem);
+            if let Some(picked) = answer.pick {
+                pick = picked;
+                break;
+            }
+        }
+        if let Some(objection) = out_of_date::objection(self, &pick) {
+            pick.version = None;
+            problems.push(objection);
+        }
+        reads.retain(|id| CertificateUri::is_version(id) && !self.is_newest(id));
+        Chosen {
+            versions: Arc::new(record::after(self, &pick)),
+            version: pick.version,
+            basis: pick.basis,
+            ruling: pick.ruling,
+            problems,
+            is_reading: self.awaits_any(&reads),
+            reads,
+        }
     }
 
-    /// One version of the certificate. It is `None` until the vault has answered, and the next reconcile has more.
-    fn read(&self, id: &str, chosen: &mut Chosen) -> Option<Result<&'a Candidate, &'a Problem>> {
-        if let Some(latest) = self
-            .found
+    fn is_newest(&self, id: &str) -> bool {
+        self.found
             .latest
             .as_ref()
-            .filter(|latest| latest.version.id == id)
-        {
-            return Some(Ok(latest));
+            .is_some_and(|newest| newest.version.id == id)
+    }
+
+    /// One version of the certificate. It is `None` until a rule has named it in [`Answer::reading`], and the vault has
+    /// answered.
+    fn version(&self, id: &str) -> Option<Result<&'a Candidate, &'a Problem>> {
+        if self.is_newest(id) {
+            return self.found.latest.as_ref().map(Ok);
         }
-        chosen.reads.push(id.to_owned());
-        let answer = self.found.by_id.get(id).map(Result::as_ref);
-        chosen.is_reading |= answer.is_none();
-        answer
+        self.found.by_id.get(id).map(Result::as_ref)
+    }
+
+    fn awaits_any(&self, ids: &[String]) -> bool {
+        ids.iter().any(|id| self.version(id).is_none())
     }
 
     /// The version that a person has named in an annotation, if it is in date for as long as `until` says.
@@ -144,12 +150,11 @@ impl<'a> Choice<'a> {
         &self,
         id: &str,
         until: fn(&CertInfo) -> Timestamp,
-        chosen: &mut Chosen,
     ) -> Option<Result<&'a Candidate, BadRequest>> {
         if !CertificateUri::is_version(id) {
             return Some(Err(BadRequest::Malformed));
         }
-        Some(match self.read(id, chosen)? {
+        Some(match self.version(id)? {
             Ok(found) if found.info.is_valid_at(self.now) && self.now < until(&found.info) => {
                 Ok(found)
             }
@@ -188,17 +193,19 @@ impl<'a> Choice<'a> {
     }
 
     /// Leaves the Secret as it is, and has a copy at hand to restore it from.
-    fn keep(&self, chosen: &mut Chosen) -> Pick {
+    fn keep(&self, basis: Basis) -> Answer {
         // A read goes on once it has begun, so that one read serves all the Secrets that share the version.
         let is_needed = |id: &&str| self.found.copy.is_none() || self.found.by_id.contains_key(*id);
         let is_readable = self.found.latest.is_some() || self.found.is_newest_useless();
-        if let Some(present) = self.present().filter(is_needed).filter(|_| is_readable) {
-            self.read(present, chosen);
-        }
+        let to_read = if is_readable {
+            self.present().filter(is_needed)
+        } else {
+            None
+        };
         let copy = self
             .copy()
             .filter(|copy| !matches!(self.against_the_secret(copy), Ruling::Hold(_)));
-        Pick(copy.cloned(), Basis::Kept)
+        Answer::pick(copy, basis).reading(to_read)
     }
 
     /// Only what kvtls wrote or adopted is protected in full. What someone put in its place is restored.

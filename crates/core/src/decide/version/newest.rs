@@ -2,24 +2,21 @@
 
 use kvtls_x509::hold::Ruling;
 
-use super::{Basis, Candidate, Choice, Chosen, Pick};
+use super::{Answer, Basis, Candidate, Choice};
 
-pub(super) fn unless_held(choice: &Choice, chosen: &mut Chosen) -> Pick {
+pub(super) fn unless_held(choice: &Choice) -> Answer {
+    let kept = choice.keep(Basis::Kept);
     let Some(newest) = &choice.found.latest else {
-        return choice.keep(chosen);
+        return kept;
     };
     // After a restart, a damaged Secret has only its annotations to say that this version was held.
-    if choice.serving().is_none() && choice.versions.held.as_deref() == Some(&newest.version.id) {
-        let kept = choice.keep(chosen);
-        if chosen.is_reading {
-            return kept;
-        }
+    let was_held = choice.versions.held.as_deref() == Some(&newest.version.id);
+    if was_held && choice.serving().is_none() && choice.awaits_any(&kept.reads) {
+        return kept;
     }
-    chosen.ruling = Some(ruling(choice, newest));
-    if chosen.is_held() {
-        choice.keep(chosen)
-    } else {
-        Pick(Some(newest.clone()), Basis::Newest)
+    match ruling(choice, newest) {
+        held @ Ruling::Hold(_) => kept.with_ruling(Some(held)),
+        ruling => Answer::pick(Some(newest), Basis::Newest).with_ruling(Some(ruling)),
     }
 }
 

@@ -2,47 +2,51 @@
 
 use kvtls_x509::{CertInfo, hold::Ruling};
 
-use super::{Basis, Choice, Chosen, Pick};
+use super::{Answer, Basis, Candidate, Choice};
 use crate::{annotations::PIN, problem::BadRequest};
 
 /// A pin that this passes over is removed by the write that brings another version. So a mistake in the URI that is
 /// taken back leaves the pin standing.
-pub(super) fn follow(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
-    let pin = choice.versions.pin.as_deref()?;
-    if choice.versions.source_other_than(choice.uri).is_some() {
-        return None;
-    }
-    let pick = match choice.requested(pin, CertInfo::last_hour_from, chosen) {
-        None => choice.keep(chosen),
-        Some(Ok(pinned)) => {
-            let has_its_leaf = choice
-                .found
-                .in_place()
-                .is_some_and(|in_place| in_place.has_same_leaf(&pinned.info));
-            let is_mended_by_hand = has_its_leaf
-                && choice.present() == Some(pin)
-                && matches!(choice.against_the_secret(pinned), Ruling::Hold(_));
-            Pick((!is_mended_by_hand).then(|| pinned.clone()), Basis::Pinned)
-        }
-        Some(Err(cause)) => {
-            let kept = choice.keep(chosen);
-            let is_outage =
-                matches!(&cause, BadRequest::Unreadable(problem) if problem.is_an_outage());
-            let has_time = match choice.serving() {
-                Some(serving) => choice.now < serving.last_hour_from(),
-                None => is_outage || chosen.is_reading,
-            };
-            if !has_time {
-                return None;
-            }
-            if !(is_outage && choice.versions.holds_its_pin()) {
-                chosen.problems.push(choice.not_followed(PIN, pin, cause));
-            }
-            kept
-        }
+pub(super) fn follow(choice: &Choice) -> Answer {
+    let Some(pin) = choice.versions.pin.as_deref() else {
+        return Answer::pass();
     };
-    chosen.is_pinned = true;
-    Some(pick)
+    if choice.versions.source_other_than(choice.uri).is_some() {
+        return Answer::pass();
+    }
+    let answer = match choice.requested(pin, CertInfo::last_hour_from) {
+        None => choice.keep(Basis::KeptForAPin),
+        Some(Ok(pinned)) if is_repaired_by_hand(choice, pinned) => {
+            Answer::pick(None, Basis::Pinned)
+        }
+        Some(Ok(pinned)) => Answer::pick(Some(pinned), Basis::Pinned),
+        Some(Err(cause)) => keep_while_there_is_time(choice, pin, cause),
+    };
+    answer.reading([pin])
+}
+
+/// The Secret has the pinned leaf, with a better chain than the vault's.
+fn is_repaired_by_hand(choice: &Choice, pinned: &Candidate) -> bool {
+    let in_place = choice.found.in_place();
+    in_place.is_some_and(|in_place| in_place.has_same_leaf(&pinned.info))
+        && choice.present() == Some(&pinned.version.id)
+        && matches!(choice.against_the_secret(pinned), Ruling::Hold(_))
+}
+
+fn keep_while_there_is_time(choice: &Choice, pin: &str, cause: BadRequest) -> Answer {
+    let kept = choice.keep(Basis::KeptForAPin);
+    let is_outage = matches!(&cause, BadRequest::Unreadable(problem) if problem.is_an_outage());
+    let has_time = match choice.serving() {
+        Some(serving) => choice.now < serving.last_hour_from(),
+        None => is_outage || choice.awaits_any(&kept.reads),
+    };
+    if !has_time {
+        Answer { pick: None, ..kept }
+    } else if is_outage && choice.versions.holds_its_pin() {
+        kept
+    } else {
+        kept.with_problem(choice.not_followed(PIN, pin, cause))
+    }
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! What a Secret's annotations are to say once it holds the chosen version.
 
 use jiff::Timestamp;
-use kvtls_x509::CertInfo;
+use kvtls_x509::{CertInfo, hold::Ruling};
 
-use super::{Basis, Candidate, Choice, Chosen};
+use super::{Basis, Candidate, Choice, Pick};
 use crate::{
     resources::{
         History, Versions,
@@ -12,10 +12,10 @@ use crate::{
     text,
 };
 
-pub(super) fn after(choice: &Choice, chosen: &Chosen) -> Versions {
+pub(super) fn after(choice: &Choice, pick: &Pick) -> Versions {
     let mut versions = choice.versions.clone();
-    versions.held = held(choice, chosen);
-    let Some(next) = chosen
+    versions.held = held(choice, pick);
+    let Some(next) = pick
         .version
         .as_ref()
         .filter(|next| !next.is_recorded_in(choice.versions))
@@ -23,27 +23,29 @@ pub(super) fn after(choice: &Choice, chosen: &Chosen) -> Versions {
         return versions;
     };
     let id = next.version.id.as_str();
-    versions.history = history(choice, next, chosen.basis);
+    versions.history = history(choice, next, pick.basis);
     versions.set_source(&next.uri);
     versions.present = Some(id.into());
-    versions.pin = (chosen.basis == Basis::Pinned).then(|| id.into());
+    versions.pin = (pick.basis == Basis::Pinned).then(|| id.into());
     // One that was left standing could later publish an old version.
     versions.approval.take_if(|approval| **approval != *id);
     versions
 }
 
-fn held(choice: &Choice, chosen: &Chosen) -> Option<Box<str>> {
+fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
     let found = choice.found;
-    let is_unknown = chosen.ruling.is_none()
-        && chosen.basis == Basis::Kept
+    let is_unknown = pick.ruling.is_none()
+        && pick.basis == Basis::Kept
         && found
             .problem
             .as_ref()
             .is_none_or(|problem| problem.is_an_outage());
     match &found.latest {
-        _ if chosen.is_pinned => None,
+        _ if matches!(pick.basis, Basis::Pinned | Basis::KeptForAPin) => None,
         _ if is_unknown => choice.versions.held.clone(),
-        Some(newest) if chosen.is_held() => Some(newest.version.id.as_str().into()),
+        Some(newest) if matches!(pick.ruling, Some(Ruling::Hold(_))) => {
+            Some(newest.version.id.as_str().into())
+        }
         _ => None,
     }
 }
@@ -63,17 +65,14 @@ fn history(choice: &Choice, next: &Candidate, basis: Basis) -> History {
         history = history.with(entry(source, present, leaving.map(|info| &**info), None));
     }
     // A pin to a version that is not in the history is a rollback too, unless that version is a later one.
-    let is_newest = choice
-        .found
-        .latest
-        .as_ref()
-        .is_some_and(|newest| newest.version.id == next.version.id);
+    let is_newest = choice.is_newest(&next.version.id);
     let is_later = leaving.is_some_and(|leaving| {
         next.info.leaf_validity.not_before > leaving.leaf_validity.not_before
     });
-    if let Some(present) = choice
-        .present()
-        .filter(|_| basis == Basis::Pinned && !is_newest && !is_later)
+    if basis == Basis::Pinned
+        && !is_newest
+        && !is_later
+        && let Some(present) = choice.present()
     {
         history = history.with_rolled_back(&source, present);
     }

@@ -4,19 +4,20 @@ use std::cmp::Reverse;
 
 use kvtls_x509::hold::{Holding, Ruling};
 
-use super::{Basis, Candidate, Choice, Chosen, Pick};
+use super::{Answer, Basis, Candidate, Choice};
 use crate::decide::{Mark, ServedVersion};
 
-pub(super) fn from_what_is_served(choice: &Choice, chosen: &mut Chosen) -> Option<Pick> {
+pub(super) fn from_what_is_served(choice: &Choice) -> Answer {
     let found = choice.found;
     let is_new = choice.serving().is_none();
     let is_answered = found.latest.is_some() || found.is_newest_useless();
     if !(is_new || choice.awaits_cutover) || !is_answered {
-        return None;
+        return Answer::pass();
     }
     let mut neighbours = found.served.iter().filter(|served| served.is_in_namespace);
     let is_namespace_pinned =
         found.secret.is_none() && neighbours.all(|served| served.mark == Mark::Pinned);
+    let mut reads = Vec::new();
     for served in best_first(choice) {
         let covers_all = served.info.uncovered(choice.hosts.wanted).is_empty();
         let joins_the_pin = is_namespace_pinned && served.mark == Mark::Pinned && covers_all;
@@ -25,29 +26,25 @@ pub(super) fn from_what_is_served(choice: &Choice, chosen: &mut Chosen) -> Optio
             .as_ref()
             .map(|newest| ruling(choice, served, newest));
         if !joins_the_pin && matches!(ruling, Some(Ruling::Publish | Ruling::PublishDespite(_))) {
-            return None;
+            break;
         }
+        reads.push(served.id.as_str());
         // Whoever can write that Secret can make it say anything, so the vault has to agree.
-        match choice.read(&served.id, chosen) {
-            Some(Ok(version)) if version.info.has_same_leaf(&served.info) => {
-                chosen.is_pinned = joins_the_pin;
-                chosen.ruling = ruling.filter(|_| !joins_the_pin);
-                let basis = if joins_the_pin {
-                    Basis::Pinned
-                } else {
-                    Basis::ServedElsewhere
-                };
-                return Some(Pick(Some(version.clone()), basis));
+        let answer = match choice.version(&served.id) {
+            Some(Ok(version)) if !version.info.has_same_leaf(&served.info) => continue,
+            Some(Ok(version)) if joins_the_pin => Answer::pick(Some(version), Basis::Pinned),
+            Some(Ok(version)) => {
+                Answer::pick(Some(version), Basis::ServedElsewhere).with_ruling(ruling)
             }
             Some(Err(problem)) if problem.is_an_outage() => {
-                chosen.problems.push(problem.clone());
-                return Some(choice.keep(chosen));
+                choice.keep(Basis::Kept).with_problem(problem.clone())
             }
-            Some(_) => {}
-            None => return Some(choice.keep(chosen)),
-        }
+            Some(Err(_)) => continue,
+            None => choice.keep(Basis::Kept),
+        };
+        return answer.reading(reads);
     }
-    None
+    Answer::pass().reading(reads)
 }
 
 fn ruling(choice: &Choice, served: &ServedVersion, newest: &Candidate) -> Ruling {
