@@ -7,7 +7,7 @@ THREADS ?= 6
 OUTSIDE_DATA := $(addprefix ../shared/,health keyvault renewals)
 TEST_FLAGS := --test-threads $(THREADS) $(if $(filter-out $(wildcard $(OUTSIDE_DATA)),$(OUTSIDE_DATA)),,--include-ignored)
 SEEDS ?= 1..20
-RELEASED ?= 8ec09f6
+RELEASED ?= 8ec09f6 8651c9c
 FUZZ_SECONDS ?= 180
 
 .PHONY: help tools build demo playground test lint alerts generate dist node packages bench upgrade soak fuzz coverage
@@ -58,7 +58,7 @@ dist: ## Make a release's files in target/dist (needs root)
 
 node: tools dist ## Run those files on a real kubelet, in QEMU (needs root and Debian)
 	@scripts/tools kube-scheduler kubelet qemu-system-x86_64
-	scripts/node $(RELEASED)
+	scripts/node $(lastword $(RELEASED))
 
 packages: tools ## Run the demo from the image (needs root), the crate archive and a git URL
 	@scripts/tools buildah
@@ -68,9 +68,9 @@ bench: tools ## Measure speed and memory at 1,000 and 10,000 Ingresses; BASELINE
 	cargo build --locked --release --workspace
 	target/release/bench target/release/kvtls $(SIZES)
 
-upgrade: tools ## Have the released binary fill a cluster, and hand it over to this one
+upgrade: tools ## Have each released binary fill a cluster, and hand it over to this one
 	@scripts/tools openssl
-	scripts/upgrade $(RELEASED) $(RECORD)
+	for commit in $(RELEASED); do scripts/upgrade $$commit $(RECORD) || exit; done
 
 soak: tools build ## Run the fault campaign; SEEDS=7..7 repeats one seed
 	target/debug/soak target/debug/kvtls $(SEEDS)

@@ -20,6 +20,10 @@ pub(super) struct CaSubscriptions {
 }
 
 impl CaSubscriptions {
+    pub(super) fn is_refreshing(&self) -> bool {
+        self.sources.iter().any(Subscription::is_refreshing)
+    }
+
     /// What the vault cache has now. It wakes the object when that changes.
     pub(super) fn ask(&mut self, object: &Object, plan: &Plan, ctx: &Context) -> ObservedBundle {
         let refresh = subscriptions::refresh_request(object);
@@ -31,7 +35,7 @@ impl CaSubscriptions {
                     if refresh.is_some() && (is_new || refresh != self.refresh) {
                         subscription.refresh();
                     }
-                    found.is_refreshing |= subscription.is_refreshing();
+
                     let answer = subscription.answer();
                     self.sources.push(subscription);
                     answer.problem.map(Err).or(answer.version.map(Ok))

@@ -54,7 +54,7 @@ pub(super) async fn commit(
                     let _ = send(patch, object, memory, ctx).await;
                 }
             }
-            Err(_) => metrics = decide::ObjectMetrics::Unchanged,
+            Err(_) => metrics = kvtls_core::status::ObjectMetrics::Unchanged,
         }
     }
     // After the patch, so that whoever reads a Warning finds the verdict that goes with it.

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use kvtls_core::{
-    decide::{ObjectMetrics, ObjectState},
+    decide::ObjectState,
     resources::{Object, ObjectId},
+    status::ObjectMetrics,
 };
 use parking_lot::Mutex;
 

@@ -70,8 +70,13 @@ pub(super) async fn observe<'a>(
             .extend(info.map(|info| (name.to_owned(), OutgoingSecret { info, places })));
     }
     observed.conflicts = hosts::conflicts(object, plan, ctx);
-    observed.not_served = ctx.probes.problem(&object.id);
+    observed.probe = ctx.probes.result(&object.id);
     observed.bundle = observer.bundle(plan, memory).await?;
+    observed.is_refreshing = memory.subscriptions.is_refreshing()
+        || memory
+            .ca_subscriptions
+            .as_ref()
+            .is_some_and(|cas| cas.is_refreshing());
     observed.erased = ctx.caches.erased.lock().get(&object.id).cloned();
     observed.owned = owned(object, ctx);
     Ok(observed)
@@ -122,7 +127,7 @@ impl Observer<'_> {
         let needs_lookup = if ctx.settings().secret_sync {
             let answer = memory.subscriptions.ask(object, slot, uri, ctx);
             found.problem = answer.problem;
-            found.is_refreshing = answer.is_refreshing;
+
             if let Some(latest) = answer.latest {
                 found.latest = Some(self.candidate(latest).await);
             }

@@ -42,7 +42,6 @@ pub(super) struct KeptVersion {
 pub(super) struct Answer {
     pub latest: Option<KeptVersion>,
     pub problem: Option<Problem>,
-    pub is_refreshing: bool,
     pub copy: Option<KeptVersion>,
     pub by_id: Vec<(String, Result<KeptVersion, Problem>)>,
 }
@@ -68,6 +67,13 @@ impl Subscriptions {
             secret.by_id.clear();
             secret.copy.is_some() && decide::secret::is_still_served(object, plan, &secret.name)
         });
+    }
+
+    pub(super) fn is_refreshing(&self) -> bool {
+        self.0
+            .iter()
+            .flat_map(|secret| secret.latest.iter().chain(&secret.by_id))
+            .any(Subscription::is_refreshing)
     }
 
     pub(super) fn copies_without_a_slot(&self, plan: &Plan) -> Vec<(String, KeptVersion)> {
@@ -213,8 +219,7 @@ impl ForSecret {
         Answer {
             latest: answer.version.map(kept),
             problem: answer.problem,
-            is_refreshing: latest.is_refreshing()
-                || self.by_id.iter().any(Subscription::is_refreshing),
+
             copy: None,
             by_id: by_id.collect(),
         }

@@ -4,10 +4,10 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::ObjectMetrics,
-    health::{Rotation, Verdict},
+    health::Verdict,
     resources::{Kind, ObjectId},
     source::CertificateUri,
+    status::{ObjectMetrics, RotationState},
 };
 use kvtls_keyvault::{RequestCounter, RequestMetrics};
 use parking_lot::Mutex;
@@ -171,7 +171,7 @@ impl Metrics {
         self.objects.clear();
         self.namespace_objects.clear();
         self.expiration.clear();
-        for rotation in Rotation::ALL {
+        for rotation in RotationState::DECIDED {
             self.secrets
                 .get_or_create(&[("state", rotation.name())])
                 .set(0);

@@ -5,9 +5,18 @@ use testbed::upgrade::{self, Recording};
 use crate::prelude::*;
 
 #[test]
-fn format_1_is_taken_over_with_no_write_and_no_failed_handshake() {
-    let recording: Recording = serde_json::from_str(include_str!("stored/format-1.json")).unwrap();
+fn format_1_is_taken_over_with_no_failed_handshake_and_no_write_to_what_is_well() {
+    take_over(include_str!("stored/format-1.json"));
+}
+
+#[test]
+fn format_2_is_taken_over_with_a_pin_a_hold_and_a_refusal_in_place() {
+    take_over(include_str!("stored/format-2.json"));
+}
+
+fn take_over(recording: &str) {
+    let recording: Recording = serde_json::from_str(recording).unwrap();
     let bed = upgrade::bed(KVTLS);
     recording.restore(&bed);
-    recording.hand_over(&bed, None);
+    recording.hand_over(&bed, None, &[KVTLS.as_ref()]);
 }

@@ -181,6 +181,81 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              omitted:
+                description: How many more there are than fit.
+                format: int64
+                nullable: true
+                type: integer
+              problems:
+                description: What is wrong with the object as a whole.
+                items:
+                  properties:
+                    message:
+                      description: What is wrong, and what to do.
+                      type: string
+                    reason:
+                      description: The reason of its Warning, if it has one.
+                      nullable: true
+                      type: string
+                  required:
+                  - message
+                  type: object
+                type: array
+              secrets:
+                description: The Secrets that are not simply current, worst first.
+                items:
+                  properties:
+                    cause:
+                      description: Why it does not rotate.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What is wrong, and what to do.
+                          type: string
+                        reason:
+                          description: The reason of its Warning, if it has one.
+                          nullable: true
+                          type: string
+                      required:
+                      - message
+                      type: object
+                    name:
+                      description: The Secret, or a bundle's ConfigMap.
+                      type: string
+                    notFollowed:
+                      description: The value of a pin or an approval that cannot be followed.
+                      nullable: true
+                      type: string
+                    problem:
+                      description: Why hosts cannot rely on what it holds.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What is wrong, and what to do.
+                          type: string
+                        reason:
+                          description: The reason of its Warning, if it has one.
+                          nullable: true
+                          type: string
+                      required:
+                      - message
+                      type: object
+                    rotation:
+                      description: current, pinned, held or stale.
+                      nullable: true
+                      type: string
+                    serving:
+                      description: nothing, version, earlierSource, adopted, or caBundle in the entry about ca.crt.
+                      type: string
+                    source:
+                      description: What it should be filled from.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  - serving
+                  type: object
+                type: array
               version:
                 description: The Key Vault version in a certificate's Secret.
                 nullable: true
@@ -344,6 +419,81 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              omitted:
+                description: How many more there are than fit.
+                format: int64
+                nullable: true
+                type: integer
+              problems:
+                description: What is wrong with the object as a whole.
+                items:
+                  properties:
+                    message:
+                      description: What is wrong, and what to do.
+                      type: string
+                    reason:
+                      description: The reason of its Warning, if it has one.
+                      nullable: true
+                      type: string
+                  required:
+                  - message
+                  type: object
+                type: array
+              secrets:
+                description: The Secrets that are not simply current, worst first.
+                items:
+                  properties:
+                    cause:
+                      description: Why it does not rotate.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What is wrong, and what to do.
+                          type: string
+                        reason:
+                          description: The reason of its Warning, if it has one.
+                          nullable: true
+                          type: string
+                      required:
+                      - message
+                      type: object
+                    name:
+                      description: The Secret, or a bundle's ConfigMap.
+                      type: string
+                    notFollowed:
+                      description: The value of a pin or an approval that cannot be followed.
+                      nullable: true
+                      type: string
+                    problem:
+                      description: Why hosts cannot rely on what it holds.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What is wrong, and what to do.
+                          type: string
+                        reason:
+                          description: The reason of its Warning, if it has one.
+                          nullable: true
+                          type: string
+                      required:
+                      - message
+                      type: object
+                    rotation:
+                      description: current, pinned, held or stale.
+                      nullable: true
+                      type: string
+                    serving:
+                      description: nothing, version, earlierSource, adopted, or caBundle in the entry about ca.crt.
+                      type: string
+                    source:
+                      description: What it should be filled from.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  - serving
+                  type: object
+                type: array
               version:
                 description: The Key Vault version in a certificate's Secret.
                 nullable: true

@@ -23,13 +23,15 @@ pub const COMPETING: [&str; 2] = ["cert-manager.io/issuer", "cert-manager.io/clu
 // What we write on those objects.
 pub const HEALTH: &str = "kvtls.dev/health";
 pub const HEALTH_MESSAGE: &str = "kvtls.dev/health-message";
+/// What is not well with it, as JSON.
+pub const STATUS: &str = "kvtls.dev/status";
 pub const REFRESHED: &str = "kvtls.dev/refreshed";
 /// The class under which the object is managed. It tells an object that left our class from one that another kvtls
 /// instance looks after.
 pub const CLASS: &str = "kvtls.dev/class";
 /// The `--label-selector` of the instance that manages it. It tells an object that left our selector in the same way.
 pub const SELECTOR: &str = "kvtls.dev/selector";
-pub const WRITTEN: [&str; 5] = [HEALTH, HEALTH_MESSAGE, REFRESHED, CLASS, SELECTOR];
+pub const WRITTEN: [&str; 6] = [HEALTH, HEALTH_MESSAGE, STATUS, REFRESHED, CLASS, SELECTOR];
 /// The references that we displaced. It outlasts a release, since it is the way back.
 pub const PREVIOUS_TLS: &str = "kvtls.dev/previous-tls";
 

@@ -21,5 +21,6 @@ pub mod problem;
 pub mod resources;
 pub mod settings;
 pub mod source;
+pub mod status;
 pub mod text;
 pub mod weak_map;

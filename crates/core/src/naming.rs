@@ -115,11 +115,7 @@ fn cut(name: &str) -> &str {
 }
 
 fn hash(text: &str) -> String {
-    Sha256::digest(text)
-        .iter()
-        .take(HASH_LENGTH / 2)
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(&Sha256::digest(text)[..HASH_LENGTH / 2])
 }
 
 #[cfg(test)]

@@ -12,8 +12,8 @@ use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 use kube::api::ListParams;
 use kvtls_core::{
     decide::{
-        self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, SecretStatus,
-        VaultSlot, write::Output,
+        self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, VaultSlot,
+        write::Output,
     },
     health::Health,
     key::Key,
@@ -21,6 +21,7 @@ use kvtls_core::{
     problem::Problem,
     resources::{self, ApiType, BundleTarget, Guarded, Kind, Object, Secret, Versions},
     source::Source,
+    status::Serving,
 };
 use kvtls_x509::CertInfo;
 use serde::de::DeserializeOwned;
@@ -238,12 +239,14 @@ impl Reader<'_> {
             .into_iter()
             .map(Output::unsent)
             .collect();
-        let reports = decide::slot_reports(object, plan, &observed, &unsent);
-        for ((finding, report), slot) in findings.iter_mut().zip(reports).zip(&plan.slots) {
-            let is_cert_managers = matches!(slot.source, Source::Issuer(_))
-                && report.state.status == SecretStatus::Ready;
-            finding.issuance = report.health.filter(|_| is_cert_managers);
-            finding.problems = report.problems;
+        for (finding, status) in findings
+            .iter_mut()
+            .zip(decide::statuses(object, plan, &observed, &unsent))
+        {
+            if let Serving::Issued { health, .. } = status.serving {
+                finding.issuance = Some(health);
+            }
+            finding.problems = status.problems;
         }
         Ok(findings)
     }

@@ -286,18 +286,22 @@ mod tests {
 
     #[test]
     fn a_pin_is_followed_once_the_secret_and_the_verdict_both_say_so() {
-        let refusal = |letter| {
-            Health::stopped(
+        let stopped = |secret: &str, cause: &str| {
+            Health::new(
                 Verdict::Healthy,
-                "tls",
-                &format!("kvtls.dev/pin is {}", id(letter)),
+                &format!("rotation of Secret \"{secret}\" has stopped: {cause}"),
             )
         };
+        let refusal = |letter| stopped("tls", &format!("kvtls.dev/pin is {}", id(letter)));
         for (holds, health, expected) in [
             ("b", Some(Health::healthy()), "Awaited"),
             ("a", Some(Health::healthy()), "Awaited"),
-            ("a", Some(Health::pinned("tls", &id('a'))), "Followed"),
-            ("a", Some(Health::pinned("another", &id('a'))), "Followed"),
+            ("a", Some(stopped("tls", "it is pinned to a")), "Followed"),
+            (
+                "a",
+                Some(stopped("another", "it is pinned to a")),
+                "Followed",
+            ),
             ("a", None, "Followed"),
             ("b", Some(refusal('a')), "Refused"),
             ("b", Some(refusal('c')), "Awaited"),

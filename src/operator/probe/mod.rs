@@ -15,9 +15,12 @@ use std::{
 use futures::future::join_all;
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::handshakes::{self, UnexpectedCertificate},
+    decide::{
+        ProbeResult,
+        handshakes::{self, UnexpectedCertificate},
+    },
     plan::{Plan, Proxy},
-    problem::{Problem, ServedInstead},
+    problem::ServedInstead,
     resources::{Kind, Object, ObjectId},
     settings::Probe,
 };
@@ -97,8 +100,8 @@ impl Probes {
         self.schedule.lock().forget(id);
     }
 
-    pub(super) fn problem(&self, id: &ObjectId) -> Option<Problem> {
-        self.schedule.lock().problem(id)
+    pub(super) fn result(&self, id: &ObjectId) -> ProbeResult {
+        self.schedule.lock().result(id)
     }
 
     pub(super) fn counts(&self) -> [(&'static str, usize); 3] {

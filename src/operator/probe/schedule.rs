@@ -8,7 +8,7 @@ use std::{
 };
 
 use kvtls_core::{
-    decide::streak::Streak,
+    decide::{ProbeResult, streak::Streak},
     key::Key,
     plan::Proxy,
     problem::{HostProblem, Problem, ServedInstead},
@@ -175,9 +175,9 @@ impl Schedule {
         })
     }
 
-    /// Returns whether the object's Warning has changed.
+    /// Returns whether the object's result has changed.
     pub(super) fn record(&mut self, turn: Turn, finding: Finding, next: Instant) -> bool {
-        let before = self.problem(&turn.id);
+        let before = self.result(&turn.id);
         let current = self
             .objects
             .get_mut(&turn.id)
@@ -189,11 +189,31 @@ impl Schedule {
         host.last = Some(finding);
         host.due = next;
         self.queues[1].insert((next, turn.id.clone(), turn.index));
-        self.problem(&turn.id) != before
+        self.result(&turn.id) != before
+    }
+
+    pub(super) fn result(&self, id: &ObjectId) -> ProbeResult {
+        if let Some(problem) = self.problem(id) {
+            return ProbeResult::NotServed(problem);
+        }
+        let is_undecided = |host: &Host| {
+            host.last
+                .as_ref()
+                .is_none_or(|last| last.outcome == Outcome::Different)
+        };
+        if self
+            .objects
+            .get(id)
+            .is_some_and(|probed| probed.hosts.iter().any(is_undecided))
+        {
+            ProbeResult::Pending
+        } else {
+            ProbeResult::Quiet
+        }
     }
 
     /// One for the whole object: that of its first host with a finding. A list would change with each probe.
-    pub(super) fn problem(&self, id: &ObjectId) -> Option<Problem> {
+    fn problem(&self, id: &ObjectId) -> Option<Problem> {
         let hosts = &self.objects.get(id)?.hosts;
         let (first, (address, instead)) = hosts
             .iter()

@@ -1,8 +1,11 @@
-//! An upgrade from a release: that release fills a cluster, and this one must take over without a write.
+//! An upgrade from a release: that release fills a cluster, and this one must take over with no write to what is well.
 //!
 //! `make upgrade` runs both binaries. `make test` starts from a [`Recording`] of what the release stored.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -19,6 +22,9 @@ use crate::{
 
 /// Those whose certificates lead to [`Recording::root`].
 const HOSTS: [&str; 3] = ["web.example.com", "cross.example.com", "vault.example.com"];
+/// Each is an Ingress with a certificate of the same name, and how its rotation has stopped.
+const INCIDENTS: [(&str, &str); 3] = [("pinned", "pinned"), ("held", "held"), ("refused", "stale")];
+const MESSAGE: &str = "kvtls.dev/health-message";
 const RELEASE_KINDS: [&str; 6] = [
     "ServiceAccount",
     "ClusterRole",
@@ -77,7 +83,7 @@ pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
     )
     .ok();
     let root = lasting(Draft::ca("private root")).self_signed();
-    let (versions, renewals) = (certificates(&root), certificates(&root));
+    let (mut versions, renewals) = (certificates(&root), certificates(&root));
     for version in &versions {
         bed.azure
             .store_as(&version.certificate, &version.id, &version.value);
@@ -91,6 +97,7 @@ pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
         bed.create(&object);
         wait_eq(|| bed.annotation(kind, name, HEALTH), verdict);
     }
+    versions.extend(start_incidents(bed, &root));
     operator.settle();
     let is_ours =
         |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/name"] == "kvtls";
@@ -111,6 +118,98 @@ pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
             objects,
         },
     )
+}
+
+/// Leaves a pin, a hold and a refusal in place. Returns the versions that it has put into the vault.
+fn start_incidents(bed: &Bed, root: &Cert) -> Vec<Stored> {
+    let mut versions = Vec::new();
+    let mut upload = |name: &str, until| {
+        let leaf = Draft::leaf(&[&format!("{name}.example.com")]).valid(-9 * DAY, until);
+        let value = leaf.issued_by(root).with(&[root]).pem();
+        let certificate = format!("{name}/web");
+        let id = bed.azure.store(&certificate, &value);
+        versions.push(Stored {
+            certificate,
+            id: id.clone(),
+            value,
+        });
+        id
+    };
+    for (name, _) in INCIDENTS {
+        let id = upload(name, 29 * 365 * DAY);
+        bed.create(
+            &ingress(name, &[&format!("{name}.example.com")]).managed(&format!("{name}/web")),
+        );
+        wait_eq(|| bed.health(name), "Healthy");
+        if name == "pinned" {
+            bed.patch(
+                "Secret",
+                "keyvault-pinned",
+                &json!({}).annotated("kvtls.dev/pin", id),
+            );
+        }
+    }
+    // Every release holds back a version that has expired.
+    upload("held", -DAY);
+    bed.wait_for_event("held", "CertificateInvalid", "keeps its valid certificate");
+    refuse(bed);
+    bed.wait_for_event("refused", "CertificateUnavailable", "403");
+    versions
+}
+
+fn refuse(bed: &Bed) {
+    bed.azure
+        .break_vault("refused", azure::Fault::Forbidden("ForbiddenByRbac"));
+}
+
+/// With whichever operator is running, this command line must show each incident, and be able to end a pin and set one.
+pub fn assert_commands_work(bed: &Bed, binary: &Path) {
+    let kvtls = |line: &str| {
+        let mut command = std::process::Command::new(binary);
+        command.env(
+            "KUBECONFIG",
+            bed.cluster
+                .kubeconfig("admin", &bed.namespace, bed.cluster.port),
+        );
+        run(command.args(line.split(' ')), "")
+    };
+    let items = |line: &str| {
+        let printed: Value = serde_json::from_str(&kvtls(&format!("{line} -o json")).ok()).unwrap();
+        printed["items"].as_array().unwrap().clone()
+    };
+    let rows = items("status");
+    let row = |name: &str| rows.iter().find(|row| row["name"] == name).unwrap();
+    for (object, verdict) in objects() {
+        assert_eq!(
+            row(object["metadata"]["name"].as_str().unwrap())["health"],
+            verdict
+        );
+    }
+    kvtls("refresh ingress/web").ok();
+    // The first release has no pins, and records nothing about rotation.
+    let operator_has_pins = bed
+        .annotation("Ingress", "pinned", MESSAGE)
+        .to_string()
+        .contains("pinned");
+    if !operator_has_pins || kvtls("pause --help").code != Some(0) {
+        return;
+    }
+    let certificates = items("certificates");
+    for (name, state) in INCIDENTS {
+        assert_eq!(row(name)["rotation"], state);
+        let listed = certificates
+            .iter()
+            .find(|row| row["certificate"] == format!("{name}/web"));
+        assert_eq!(listed.unwrap()["secrets"], json!({state: 1}));
+        kvtls(&format!("refresh ingress/{name} --strict")).exits(1);
+    }
+    assert_eq!(row("web")["rotation"], "current");
+    kvtls("resume ingress/pinned").ok();
+    let absent = "0".repeat(32);
+    kvtls(&format!("rollback ingress/pinned --to {absent}"))
+        .exits(1)
+        .complains("SecretNotFound");
+    kvtls("pause ingress/pinned").ok();
 }
 
 /// A recording has to outlive many releases.
@@ -233,6 +332,7 @@ impl Recording {
             bed.azure
                 .store_as(&version.certificate, &version.id, &version.value);
         }
+        refuse(bed);
         let mut uids = HashMap::new();
         for saved in &self.objects {
             let mut object = saved.clone().with(&["metadata", "uid"], Value::Null);
@@ -254,27 +354,62 @@ impl Recording {
         }
     }
 
-    /// Starts the bed's binary beside the release's, if that is running, and has it take over.
-    pub fn hand_over(&self, bed: &Bed, released: Option<Operator>) {
+    /// Starts the bed's binary beside the release's, if that is running, and has it take over. Each of the
+    /// command lines must work with it.
+    pub fn hand_over(&self, bed: &Bed, released: Option<Operator>, command_lines: &[&Path]) {
         let traefik = Traefik::for_ingresses(bed);
         let client = traefik.openssl_client(&self.root);
         wait_until("Traefik to serve", || {
             HOSTS.iter().all(|host| client.handshake(host).is_ok())
         });
+        let verdicts = || {
+            ["Ingress", "Gateway", "ListenerSet"]
+                .into_iter()
+                .flat_map(|kind| bed.list(kind))
+                .map(|object| {
+                    let metadata = &object["metadata"];
+                    (
+                        metadata["name"].as_str().unwrap().to_owned(),
+                        metadata["annotations"][HEALTH].clone(),
+                    )
+                })
+                .collect::<HashMap<_, _>>()
+        };
+        let verdicts_before = verdicts();
+        let has_marked_its_hold = bed
+            .annotation("Secret", "keyvault-held", "kvtls.dev/held")
+            .is_string();
         let (visitor, writes, operator) = (client.visit(&HOSTS), bed.writes(), start(bed));
         if let Some(released) = released {
             released.stop();
         }
         operator.settle();
         bed.azure.wait_for_reads("web", 3);
-        assert_eq!(
-            bed.writes()[writes.len()..],
-            [],
-            "an upgrade writes nothing"
-        );
+        let is_unwell = |name: &str| {
+            INCIDENTS.iter().any(|(incident, _)| *incident == name)
+                || verdicts_before
+                    .get(name)
+                    .is_some_and(|verdict| verdict != "Healthy")
+        };
+        let mut written = HashSet::new();
+        for write in &bed.writes()[writes.len()..] {
+            let is_needed = match &*write.resource {
+                "secrets" => write.name == "keyvault-held" && !has_marked_its_hold,
+                _ => is_unwell(&write.name),
+            };
+            assert!(
+                is_needed,
+                "an upgrade writes nothing to what is well: {write:?}"
+            );
+            assert!(
+                written.insert(write.name.clone()),
+                "and only once to the rest: {write:?}"
+            );
+        }
+        assert_eq!(verdicts(), verdicts_before);
         assert_eq!(
             operator.metric("kvtls_objects"),
-            Some(objects().len() as f64),
+            Some(verdicts_before.len() as f64),
             "each object is looked after"
         );
 
@@ -284,19 +419,21 @@ impl Recording {
         }
         let is_current = |secret: &Value| {
             let version = &secret["metadata"]["annotations"]["kvtls.dev/version"];
-            version.is_null() || self.renewals.iter().any(|renewal| *version == renewal.id)
+            let name = secret["metadata"]["name"].as_str().unwrap();
+            version.is_null()
+                || INCIDENTS
+                    .iter()
+                    .any(|(incident, _)| name.ends_with(incident))
+                || self.renewals.iter().any(|renewal| *version == renewal.id)
         };
         wait_until("every Secret to rotate", || {
             bed.list("Secret").iter().all(is_current)
         });
         operator.settle();
         visitor.saw_no_failure();
-        for (object, verdict) in objects() {
-            let (kind, name) = (
-                object["kind"].as_str().unwrap(),
-                object["metadata"]["name"].as_str().unwrap(),
-            );
-            assert_eq!(bed.annotation(kind, name, HEALTH), verdict, "{kind} {name}");
+        assert_eq!(verdicts(), verdicts_before);
+        for binary in command_lines {
+            assert_commands_work(bed, binary);
         }
 
         // There is no garbage collector here, so this is the work of the release's finalizer.

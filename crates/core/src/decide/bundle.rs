@@ -1,50 +1,36 @@
-//! `ca.crt`: what it should hold, the write to a bundle's own ConfigMap or Secret, and how it then stands.
+//! `ca.crt`: what it should hold, and the write to a bundle's own ConfigMap or Secret.
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use kvtls_x509::{Bundle, BundleFacts, CaVersion};
+use kvtls_x509::{Bundle, CaVersion};
 
 use super::{
-    Event, Observed, ObservedBundle, SecretStatus, SlotReport,
-    requeue::Wake,
-    write::{Applied, Method, Output, Step, Write, WriteOutcome},
+    Observed, ObservedBundle,
+    write::{Method, Output, Step, Write},
 };
 use crate::{
     fingerprint::fingerprint,
-    health::{Health, Rotation, Verdict},
-    plan::Plan,
-    problem::{CustomProblem, Problem, Reason},
-    resources::{BundleTarget, Custom, Object, SourcedBundle, StoredBundle},
+    problem::{CustomProblem, Problem},
+    resources::{BundleTarget, Custom, Object, SourcedBundle},
     source::CertificateUri,
-    text::quoted,
 };
 
-const MAX_EXPIRY_WARNINGS: usize = 5;
-
-pub(super) struct BundleReport {
-    pub in_place: Option<BundleFacts>,
-    pub last_good: Option<Arc<SourcedBundle>>,
-    /// For each source, when the next of its CAs expires.
-    pub expiries: Vec<(CertificateUri, Timestamp)>,
-}
-
 /// What the sources come to.
-struct Assembly {
+pub(super) struct Assembly {
     /// The last good one, unless every source could be read and gives a new one.
-    bundle: Option<Arc<SourcedBundle>>,
+    pub bundle: Option<Arc<SourcedBundle>>,
     /// Why there is no new one.
-    obstacles: Vec<Problem>,
+    pub obstacles: Vec<Problem>,
 }
 
 impl ObservedBundle {
-    fn versions(&self) -> impl Iterator<Item = (&CertificateUri, &CaVersion)> {
+    pub(super) fn versions(&self) -> impl Iterator<Item = (&CertificateUri, &CaVersion)> {
         self.sources
             .iter()
             .filter_map(|source| Some((&source.uri, &**source.answer.as_ref()?.as_ref().ok()?)))
     }
 
-    fn is_unanswered(&self) -> bool {
+    pub(super) fn is_unanswered(&self) -> bool {
         self.sources.iter().any(|source| source.answer.is_none())
     }
 }
@@ -54,7 +40,7 @@ pub(super) fn wanted(object: &Object, observed: &Observed) -> Option<Arc<Sourced
     assemble(object.custom()?, observed.bundle.as_ref()?, observed).bundle
 }
 
-fn assemble(custom: &Custom, found: &ObservedBundle, observed: &Observed) -> Assembly {
+pub(super) fn assemble(custom: &Custom, found: &ObservedBundle, observed: &Observed) -> Assembly {
     let target = (custom.target_type(), custom.target.clone());
     // A new target must not get CAs that the spec no longer names.
     let uris = Vec::from_iter(found.sources.iter().map(|source| source.uri.clone()));
@@ -154,165 +140,6 @@ fn step(
         attempt: fingerprint(&(wanted.bundle.facts.digest, &wanted.sources)),
     };
     Step::unless_backing_off(write, name, facts.is_none(), observed)
-}
-
-/// `applied` is the write that has `ca.crt` in it: the bundle's own, or that of a certificate's Secret.
-pub(super) fn report(
-    object: &Object,
-    plan: &Plan,
-    applied: Option<&Applied>,
-    observed: &Observed,
-) -> Option<SlotReport> {
-    let custom = object.custom()?;
-    let found = observed.bundle.as_ref()?;
-    let now = observed.now.wall;
-    let is_alone = custom.certificate().is_none();
-    let Assembly { bundle, obstacles } = assemble(custom, found, observed);
-    let target = found.target.as_ref();
-    let ours = target.filter(|target| target.ownership.owner.as_ref() == Some(&object.id));
-    let before = ours.and_then(|target| target.bundle.clone());
-    let is_written = applied.is_some_and(|applied| applied.outcome == WriteOutcome::Written);
-    let written = bundle.as_ref().filter(|_| is_written);
-    let after = written
-        .map(|written| written.as_stored())
-        .or(before.clone());
-
-    let mut report = match applied.filter(|_| is_alone) {
-        Some(applied) => SlotReport::of_write(applied, observed),
-        None => SlotReport::ready(),
-    };
-    if is_alone && target.is_none() && found.is_unanswered() {
-        report.state.status = SecretStatus::Pending;
-    }
-    report.is_refreshing = found.is_refreshing;
-    report.is_unanswered = found.is_unanswered();
-    let is_deferred = applied.is_some_and(|applied| applied.outcome == WriteOutcome::Deferred);
-    let is_overwritten = is_deferred
-        && bundle
-            .as_ref()
-            .is_some_and(|bundle| after != Some(bundle.as_stored()));
-    let is_losing = is_losing(&custom.target, &report, is_overwritten, observed);
-    if is_losing {
-        report.state.status = SecretStatus::Contested;
-        report.problems.push(CustomProblem::Overwritten.into());
-    }
-    report.problems.extend(obstacles);
-    if !plan.ca_sources.is_empty() {
-        let is_good = after.as_ref().is_some_and(|after| {
-            after.is_from(&plan.ca_sources)
-                && after.facts.is_some_and(|facts| now < facts.last_expiry)
-        });
-        let health = health(object, &report, is_good && !is_losing, is_alone);
-        // A repair that is about to be made is no reason to overturn the verdict.
-        report.health = Some(if is_overwritten && !is_losing {
-            health.provisional()
-        } else {
-            health
-        });
-    }
-    let is_stale = !report.problems.is_empty() || plan.ca_sources.is_empty();
-    let rotation = if is_stale {
-        Rotation::Stale
-    } else {
-        Rotation::Current
-    };
-    report.rotation = (is_alone && after.is_some()).then_some(rotation);
-    report.problems.extend(expired(found, now));
-    report.events.extend(
-        before
-            .zip(written)
-            .and_then(|(before, written)| announce(custom, &before, written)),
-    );
-
-    let next_expiry = |(uri, version): (&CertificateUri, &CaVersion)| {
-        let expiries = version.cas.iter().map(|ca| ca.expiry);
-        Some((uri.clone(), expiries.filter(|expiry| now < *expiry).min()?))
-    };
-    let expiries: Vec<_> = found.versions().filter_map(next_expiry).collect();
-    let in_place = after.and_then(|after| after.facts);
-    let changes = expiries
-        .iter()
-        .map(|(_, expiry)| *expiry)
-        .chain(in_place.map(|facts| facts.last_expiry));
-    report.wakes.extend(
-        changes
-            .filter(|time| now < *time)
-            .min()
-            .map(|time| Wake::at(time, now)),
-    );
-    report.bundle = Some(BundleReport {
-        in_place,
-        last_good: bundle,
-        expiries,
-    });
-    Some(report)
-}
-
-/// While a rival's `ca.crt` is in place most of the time, the verdict stays Degraded rather than follow each write.
-fn is_losing(target: &str, report: &SlotReport, is_overwritten: bool, observed: &Observed) -> bool {
-    let was_losing = observed.state.secret(&report.state.name).status == SecretStatus::Contested;
-    let backoff = observed.state.secret(target).backoff;
-    (is_overwritten || was_losing)
-        && backoff.is_some_and(|backoff| backoff.is_a_fight(observed.now.monotonic))
-}
-
-/// As for a certificate, the verdict follows what is in place, so an outage alone changes nothing.
-fn health(object: &Object, report: &SlotReport, is_good: bool, is_alone: bool) -> Health {
-    let is_asked = object.awaits_refresh() && !report.is_refreshing;
-    let lasting = report
-        .problems
-        .iter()
-        .find(|problem| is_asked || !problem.is_an_outage());
-    let health = match (lasting, report.problems.first()) {
-        (Some(problem), _) if is_good => Health::bundle_stopped(&problem.with_fix()),
-        (None, Some(_))
-            if is_good
-                && let Some(said) = Health::recorded(object).filter(Health::is_about_a_bundle) =>
-        {
-            said
-        }
-        (None, _) if is_good && is_alone => Health::new(Verdict::Healthy, "the CAs are in place"),
-        (None, _) if is_good => Health::healthy(),
-        (_, Some(problem)) => Health::degraded(problem),
-        (_, None) => Health::new(Verdict::Progressing, "waiting for the CAs"),
-    };
-    if report.is_unanswered {
-        health.provisional()
-    } else {
-        health
-    }
-}
-
-fn expired(found: &ObservedBundle, now: Timestamp) -> impl Iterator<Item = Problem> {
-    let cas = found
-        .versions()
-        .flat_map(|(uri, version)| version.cas.iter().map(move |ca| (uri, ca)));
-    cas.filter(move |(_, ca)| ca.expiry <= now)
-        .take(MAX_EXPIRY_WARNINGS)
-        .map(|(uri, ca)| {
-            CustomProblem::CaExpired {
-                certificate: uri.short(),
-                subject: ca.subject.clone(),
-                at: ca.expiry,
-            }
-            .into()
-        })
-}
-
-/// A repair gets no Event.
-fn announce(custom: &Custom, before: &StoredBundle, written: &SourcedBundle) -> Option<Event> {
-    let facts = written.bundle.facts;
-    let is_news = before.sources != written.sources && before.facts != Some(facts);
-    is_news.then(|| Event {
-        reason: Reason::CertificateRotated,
-        note: format!(
-            "ca.crt in {} {} has changed (CAs: {}, the first to expire at {})",
-            custom.target_type().kind(),
-            quoted(&custom.target),
-            facts.count,
-            facts.first_expiry
-        ),
-    })
 }
 
 #[cfg(test)]

@@ -3,7 +3,8 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{
-    IssuerSlot, Observed, SlotReport,
+    IssuerSlot, Observed,
+    outcome::{self, Outcome},
     requeue::Wake,
     write::{Applied, Method, Output, Step, Write},
 };
@@ -13,6 +14,7 @@ use crate::{
     plan::Slot,
     resources::{ApiType, Object, certificate},
     source::Source,
+    status::{SecretStatus, Serving},
 };
 
 /// How long cert-manager's controllers get to agree with each other before a Degraded is believed.
@@ -86,26 +88,34 @@ pub(super) fn link_secret(
     Some(Output::new(&certificate.name, Step::Write(write)))
 }
 
-pub(super) fn report(
+pub(super) fn conclude(
     slot: &Slot,
     found: &IssuerSlot,
     applied: &Applied,
     observed: &Observed,
-) -> SlotReport {
-    let mut report = SlotReport::of_write(applied, observed);
-    if report.state.status.is_obstructed() {
-        return report.degraded(slot);
-    }
-    let Some(certificate) = applied.certificate.as_ref().or(found.certificate.as_ref()) else {
-        return report;
+) -> (SecretStatus, Outcome) {
+    let mut outcome = Outcome::of(applied, observed);
+    let mut status = SecretStatus {
+        name: slot.secret.clone(),
+        source: Some(slot.source.clone()),
+        ..SecretStatus::default()
     };
-    let (health, wakes) = health(&certificate.issuance, observed);
-    let certified = HashSet::<_>::from_iter(&certificate.hosts);
-    report.is_issued =
-        certificate.issuance.is_ready() && slot.hosts.iter().all(|host| certified.contains(host));
-    report.health = Some(health);
-    report.wakes.extend(wakes);
-    report
+    if let Some(problem) = outcome.problem.clone() {
+        let problem = slot.about(problem);
+        status.obstacle = Some(outcome::obstacle(problem.clone()));
+        status.problems.push(problem);
+    } else if let Some(certificate) = applied.certificate.as_ref().or(found.certificate.as_ref()) {
+        let (health, wakes) = health(&certificate.issuance, observed);
+        let certified = HashSet::<_>::from_iter(&certificate.hosts);
+        let covers_its_hosts = certificate.issuance.is_ready()
+            && slot.hosts.iter().all(|host| certified.contains(host));
+        status.serving = Serving::Issued {
+            health,
+            covers_its_hosts,
+        };
+        outcome.wakes.extend(wakes);
+    }
+    (status, outcome)
 }
 
 /// With the moments at which time alone will change it.

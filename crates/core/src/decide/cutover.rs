@@ -8,18 +8,17 @@ use kvtls_x509::{
 };
 
 use super::{
-    ErasedTls, Observed, OutgoingSecret, SecretStatus, SlotReport, VaultSlot, claim, leftovers,
-    requeue::Wake,
+    ErasedTls, Observed, OutgoingSecret, VaultSlot, claim, leftovers, outcome::Outcome,
+    requeue::Wake, secret_status::VaultSecret,
 };
 use crate::{
-    annotations,
-    health::Health,
-    naming,
+    annotations, naming,
     plan::{Plan, Scope, Slot},
     problem::Problem,
     resources::{Leftover, Object, ObjectId, Patch, Tls, Versions},
     settings::Settings,
     source::Source,
+    status::{Obstacle, SecretStatus, ServedCertificate},
 };
 
 pub(super) struct SpecPatch {
@@ -67,23 +66,28 @@ pub fn secrets_to_compare<'a>(
 
 /// Keeps each place where it is for which the slot's Secret would be a step back.
 pub(super) fn hold_back(
-    object: &Object,
-    slot: &Slot,
-    mut report: SlotReport,
-    observed: &Observed,
-) -> SlotReport {
-    let (Some(next), Some(versions)) = (report.served.clone(), report.state.versions.clone())
-    else {
-        return report;
+    secret: &VaultSecret,
+    mut status: SecretStatus,
+    mut outcome: Outcome,
+) -> (SecretStatus, Outcome) {
+    let Some(next) = status.certificate().map(|served| served.info.clone()) else {
+        return (status, outcome);
     };
-    for (problem, places) in steps_back(object, slot, &next, &versions, observed) {
-        report.health = report.health.map(|_| Health::degraded(&problem));
-        report.problems.insert(0, problem);
-        report.staying.extend(places);
+    let mut staying = BTreeSet::new();
+    for (problem, places) in steps_back(
+        secret.object,
+        secret.slot,
+        &next,
+        &secret.versions(),
+        secret.observed,
+    ) {
+        staying.extend(places);
+        status.problems.insert(0, problem.clone());
+        status.obstacle = Some(Obstacle::StepBack(problem, staying.clone()));
         // No watch follows a Secret that is not ours.
-        report.wakes.push(Wake::Recheck);
+        outcome.wakes.push(Wake::Recheck);
     }
-    report
+    (status, outcome)
 }
 
 /// For each Secret that serves some of the slot's places better than `next` would: why, and those places.
@@ -191,13 +195,16 @@ pub fn erased(old: &Object, new: &Object, before: Option<ErasedTls>) -> Option<E
 pub(super) fn spec_patch(
     object: &Object,
     plan: &Plan,
-    reports: &[SlotReport],
+    secrets: &[SecretStatus],
     observed: &Observed,
 ) -> SpecPatch {
     // A name that a person chose must not be a way to have us serve someone else's key.
-    let is_ours = |slot: usize| match plan.slots[slot].is_named {
-        true => reports[slot].is_ours,
-        false => reports[slot].state.status != SecretStatus::OwnedByAnother,
+    let is_ours = |slot: usize| {
+        if plan.slots[slot].is_named {
+            secrets[slot].is_ours
+        } else {
+            !secrets[slot].is_another_objects()
+        }
     };
     let at_once = SpecPatch::to(
         object,
@@ -208,14 +215,17 @@ pub(super) fn spec_patch(
     }
     let places = object.places();
     let is_ready = |slot: usize, index: usize| {
-        let report = &reports[slot];
-        let valid = report
-            .served
-            .as_ref()
-            .filter(|served| served.is_valid_at(observed.now.wall));
-        let is_covered =
-            valid.is_some_and(|served| places[index].host.is_none_or(|host| served.covers(host)));
-        is_ours(slot) && (report.is_issued || is_covered && !report.staying.contains(&index))
+        let secret = &secrets[slot];
+        let is_covered = secret
+            .certificate()
+            .is_some_and(|ServedCertificate { info, .. }| {
+                info.is_valid_at(observed.now.wall)
+                    && places[index].host.is_none_or(|host| info.covers(host))
+            });
+        let is_held_back = secret
+            .places_held_back()
+            .is_some_and(|places| places.contains(&index));
+        is_ours(slot) && (secret.is_issued() || is_covered && !is_held_back)
     };
     let mut slots = plan.slots.iter().enumerate();
     let is_all_ready = plan.problems.is_empty()
@@ -241,7 +251,7 @@ pub(super) fn spec_patch(
         }
     }
 
-    let (kept, problems) = leftovers::staying(object, plan, reports, observed);
+    let (kept, problems) = leftovers::staying(object, plan, secrets, observed);
     let has_tls = object.places_with_tls();
     let may_move = |slot, index: usize| is_ready(slot, index) || is_ours(slot) && !has_tls[index];
     let safe = SpecPatch::to(object, plan.wanted_tls(object, &kept, may_move));

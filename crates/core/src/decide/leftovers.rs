@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use kvtls_x509::Host;
 
-use super::{Observed, SlotReport};
+use super::Observed;
 use crate::{
     plan::{Plan, Slot},
     problem::Problem,
     resources::{Leftover, Object},
+    status::{SecretStatus, ServedCertificate},
 };
 
 /// Whether the Secret is the object's own, by its plan, its name or its annotations.
@@ -22,7 +23,7 @@ pub(super) fn is_ours(object: &Object, plan: &Plan, observed: &Observed, secret:
 pub(super) fn staying(
     object: &Object,
     plan: &Plan,
-    reports: &[SlotReport],
+    statuses: &[SecretStatus],
     observed: &Observed,
 ) -> (Vec<Leftover>, Vec<Problem>) {
     let places = object.places();
@@ -40,34 +41,36 @@ pub(super) fn staying(
         }
         // The names that it serves, if we can tell, and the slots that could take them over.
         let (names, slots): (Option<Vec<Host>>, Vec<_>) = match &leftover {
-            Leftover::Host { host, .. } => (Some(vec![host.clone()]), reports.iter().collect()),
+            Leftover::Host { host, .. } => (Some(vec![host.clone()]), statuses.iter().collect()),
             Leftover::CatchAll { secret } => {
-                (names_for(None, secret, observed), reports.iter().collect())
+                (names_for(None, secret, observed), statuses.iter().collect())
             }
             Leftover::Reference { place, secret, .. } => {
                 let slots = plan
                     .slots
                     .iter()
-                    .zip(reports)
+                    .zip(statuses)
                     .filter(|(slot, _)| slot.places.iter().any(|(index, _)| index == place));
-                let slots: Vec<_> = slots.map(|(_, report)| report).collect();
+                let slots: Vec<_> = slots.map(|(_, status)| status).collect();
                 if slots.is_empty() {
                     continue;
                 }
                 (names_for(places[*place].host, secret, observed), slots)
             }
         };
-        let covers = |report: &&SlotReport, name: &Host| {
-            let is_issued_for_it = report.is_issued
+        let covers = |status: &&SecretStatus, name: &Host| {
+            let is_issued_for_it = status.is_issued()
                 && matches!(leftover, Leftover::Reference { place, .. } if places[place].host == Some(name));
-            let valid = report.served.as_ref().filter(|served| {
-                served.is_valid_at(observed.now.wall) && report.staying.is_empty()
-            });
-            is_issued_for_it || valid.is_some_and(|served| served.covers(name))
+            let covers_it = |served: &ServedCertificate| {
+                served.info.is_valid_at(observed.now.wall) && served.info.covers(name)
+            };
+            is_issued_for_it
+                || status.places_held_back().is_none()
+                    && status.certificate().is_some_and(covers_it)
         };
         let is_known = names.is_some();
         let mut uncovered = names.unwrap_or_default();
-        uncovered.retain(|name| !slots.iter().any(|report| covers(report, name)));
+        uncovered.retain(|name| !slots.iter().any(|status| covers(status, name)));
         if !is_known || !uncovered.is_empty() {
             names_by_secret
                 .entry(leftover.secret().to_owned())

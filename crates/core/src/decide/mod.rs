@@ -4,6 +4,7 @@
 //! [`outputs`] says what to write to each Secret and Certificate, and [`object`] what follows for the object itself.
 
 mod bundle;
+mod bundle_status;
 mod certificate;
 pub mod claim;
 pub mod cleanup;
@@ -11,20 +12,20 @@ mod conflicts;
 pub mod cutover;
 mod events;
 pub mod handshakes;
-mod health;
 mod leftovers;
+mod memory;
 mod observed;
+mod outcome;
 mod patch;
-mod report;
 pub mod requeue;
-mod rotation;
+mod resource_status;
 #[cfg(test)]
 mod scene;
 pub mod secret;
-mod secret_report;
-mod state;
-mod status;
+mod secret_events;
+mod secret_status;
 pub mod streak;
+mod verdict;
 mod version;
 pub mod write;
 mod write_backoff;
@@ -33,23 +34,26 @@ use std::time::Duration;
 
 pub use cleanup::Prune;
 pub use events::Event;
-pub use health::ObjectMetrics;
+pub use memory::ObjectState;
 pub use observed::{
     CaSource, ErasedTls, IssuerSlot, Mark, Now, Observed, ObservedBundle, ObservedSecret,
-    ObservedSlot, OutgoingSecret, Owned, ServedVersion, VaultSlot,
+    ObservedSlot, OutgoingSecret, Owned, ProbeResult, ServedVersion, VaultSlot,
 };
+use outcome::Outcome;
+pub use outcome::VaultFollowUp;
 pub use patch::ObjectPatch;
-pub use report::{SlotReport, VaultFollowUp};
 use requeue::Wake;
-pub use state::{ObjectState, SecretStatus};
+use secret_status::VaultSecret;
 pub use version::Candidate;
 use write::{Applied, Output, WriteOutcome};
 
 use crate::{
     health::{Health, Verdict},
+    naming,
     plan::{Plan, Scope},
     problem::Problem,
-    resources::{ApiType, Kind, Object},
+    resources::{ApiType, Object},
+    status::{ObjectMetrics, Rotation, SecretStatus, Serving},
 };
 
 /// How long the spec waits for the vault's first answer, so that it usually points at a Secret that exists.
@@ -95,103 +99,81 @@ pub fn outputs(object: &Object, plan: &Plan, observed: &Observed) -> Vec<Output>
     outputs
 }
 
-/// How each slot stands, and then `ca.crt` if there is one. `explain` asks this too, of outputs that it has not applied.
-pub fn slot_reports(
+/// The status of each slot's Secret, in order, and then of any other. `explain` asks this too, of outputs that it has
+/// not applied.
+pub fn statuses(
     object: &Object,
     plan: &Plan,
     observed: &Observed,
     applied: &[Applied],
-) -> Vec<SlotReport> {
-    let slots = plan.slots.iter().zip(&observed.slots).zip(applied);
-    let reports = slots.map(|((slot, found), applied)| match found {
-        ObservedSlot::Vault(found) => {
-            let report = secret_report::of(object, slot, found, applied, observed);
-            cutover::hold_back(object, slot, report, observed)
-        }
-        ObservedSlot::Issuer(found) => certificate::report(slot, found, applied, observed),
-    });
-    reports
-        .chain(bundle::report(object, plan, applied.first(), observed))
-        .collect()
+) -> Vec<SecretStatus> {
+    conclude(object, plan, observed, applied).0
 }
 
 pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Applied]) -> Decision {
-    let reports = slot_reports(object, plan, observed, applied);
-    let others: Vec<_> = applied[plan.slots.len()..]
-        .iter()
-        .filter(|_| object.id.kind != Kind::KeyVaultCABundle)
-        .map(|other| SlotReport::of_write(other, observed))
-        .collect();
-    let mut decision = Decision::summing_up(reports.iter().chain(&others), plan, observed);
+    let (secrets, outcomes) = conclude(object, plan, observed, applied);
+    let mut decision = Decision::following(outcomes, object, plan, observed);
     if applied
         .iter()
         .any(|applied| applied.outcome == WriteOutcome::Failed)
     {
         return decision;
     }
-    let is_pending = reports
-        .iter()
-        .any(|report| report.state.status == SecretStatus::Pending);
-    decision.state.waiting_since = is_pending.then(|| {
-        observed
+    if secrets.iter().any(SecretStatus::is_pending) {
+        decision
             .state
             .waiting_since
-            .unwrap_or(observed.now.monotonic)
-    });
-    // With its TLS erased, the object cannot wait.
-    let is_pending = is_pending && observed.erased.is_none();
-    // The reconcile ends here and comes again, so a slow vault keeps no other from running.
-    if let Some(left) = first_fetch_wait(&decision.state, observed.now).filter(|_| is_pending) {
-        decision.wakes.push(Wake::Resume(left));
-        return decision;
+            .get_or_insert(observed.now.monotonic);
+        // With its TLS erased, the object cannot wait. Else the reconcile ends here and comes again, so a slow vault
+        // keeps no other from running.
+        if observed.erased.is_none()
+            && let Some(left) = first_fetch_wait(&decision.state, observed.now)
+        {
+            decision.wakes.push(Wake::Resume(left));
+            return decision;
+        }
+    } else {
+        decision.state.waiting_since = None;
     }
 
-    let spec = cutover::spec_patch(object, plan, &reports, observed);
-    let health = health::of_object(object, plan, &reports, &spec.patch, observed.settings);
-    decision.metrics = ObjectMetrics::of(object, plan, observed, &reports, health.as_ref());
-    decision.wakes.extend(spec.wake);
-
-    let contested = patch::contested(object, plan, observed);
-    let restarts = (object.restarts_on_edit && plan.scope == Scope::Managed)
-        .then_some(Problem::GatewayRestartsOnEdit);
-    let borrowed = cleanup::borrowed(object, plan, observed);
-    let conflicts = conflicts::of(observed);
-    decision.state.conflicts_since = conflicts.since;
-    decision.wakes.extend(conflicts.wake);
-    let of_slots = reports
-        .iter()
-        .chain(&others)
-        .flat_map(|report| &report.problems);
-    let problems = plan
-        .problems
-        .iter()
-        .chain(of_slots)
-        .chain(&spec.problems)
-        .chain(&contested)
-        .chain(&borrowed)
-        .chain(conflicts.lasting)
-        .chain(&observed.not_served)
-        .chain(&restarts);
-    let warnings = events::warnings(problems, &observed.state.warnings, observed.now);
-    decision.events.extend(warnings.due);
-    decision.wakes.extend(warnings.wake);
-    decision.state.warnings = warnings.standing;
-
-    let cleanup = cleanup::unwanted(object, plan, observed);
-    decision.state.unwanted = cleanup.waiting;
-    let is_refreshing = reports.iter().any(|report| report.is_refreshing);
-    match patch::decide(
+    let spec = cutover::spec_patch(object, plan, &secrets, observed);
+    let (fight, end_of_fight) = patch::fight(object, plan, observed).unzip();
+    decision
+        .wakes
+        .extend(spec.wake.into_iter().chain(end_of_fight));
+    let report = verdict::report(
         object,
         plan,
         observed,
-        spec,
-        patch::Status {
-            health: health.as_ref(),
-            is_refreshing,
-            edit: status::patch(object, plan, &reports, health.as_ref(), observed.now.wall),
-        },
-        &decision.state,
-    ) {
+        &secrets,
+        &spec.patch,
+        fight.as_ref(),
+    );
+    decision.metrics = match plan.scope {
+        Scope::Nothing => ObjectMetrics::Unmanaged,
+        _ => ObjectMetrics::of(
+            report.as_ref().map(|report| report.health.verdict),
+            &secrets,
+            bundle_status::expiries(observed),
+        ),
+    };
+    let of_secrets = secrets.iter().flat_map(|secret| &secret.problems);
+    let problems = plan
+        .problems
+        .iter()
+        .chain(of_secrets)
+        .chain(&spec.problems)
+        .chain(&fight);
+    decision.warn(problems, object, plan, observed);
+
+    let status = patch::Status {
+        report: report.as_ref(),
+        is_refreshing: verdict::is_refreshing(&secrets, observed),
+        edit: resource_status::patch(object, plan, observed, &secrets, report.as_ref()),
+    };
+    let cleanup = cleanup::unwanted(object, plan, observed);
+    decision.state.unwanted = cleanup.waiting;
+    match patch::decide(object, plan, observed, spec, status, &decision.state) {
         // A patch comes back through the watch, and that reconcile sees what the spec has let go of.
         patch::Step::Send(patch) => decision.patch = Some(*patch),
         patch::Step::Defer(wait) => decision.wakes.push(Wake::Resume(wait)),
@@ -202,6 +184,69 @@ pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Appl
         }
     }
     decision
+}
+
+fn conclude(
+    object: &Object,
+    plan: &Plan,
+    observed: &Observed,
+    applied: &[Applied],
+) -> (Vec<SecretStatus>, Vec<Outcome>) {
+    let slots = plan.slots.iter().zip(&observed.slots).zip(applied);
+    let of_slots = slots.map(|((slot, found), applied)| match found {
+        ObservedSlot::Vault(found) => VaultSecret {
+            object,
+            slot,
+            found,
+            applied,
+            observed,
+        }
+        .conclude(),
+        ObservedSlot::Issuer(found) => certificate::conclude(slot, found, applied, observed),
+    });
+    let of_bundle = bundle_status::conclude(object, plan, applied.first(), observed);
+    let has_its_own_write = of_bundle
+        .as_ref()
+        .is_some_and(|(status, _)| status.bundle().is_some_and(|bundle| bundle.is_alone));
+    let of_others = applied
+        .iter()
+        .skip(plan.slots.len() + usize::from(has_its_own_write))
+        .map(|applied| {
+            let outcome = Outcome::of(applied, observed);
+            let problems = Vec::from_iter(outcome.problem.clone());
+            (
+                SecretStatus {
+                    name: applied.output.name.clone(),
+                    problems,
+                    ..SecretStatus::default()
+                },
+                outcome,
+            )
+        });
+    let (mut secrets, outcomes): (Vec<_>, _) = of_slots.chain(of_bundle).chain(of_others).unzip();
+    secrets.extend(left_without_a_source(object, plan, observed));
+    (secrets, outcomes)
+}
+
+/// A mistake or a refusal can leave a vault Secret in use with no slot.
+fn left_without_a_source(object: &Object, plan: &Plan, observed: &Observed) -> Vec<SecretStatus> {
+    let Some(mistake) = plan.problems.first() else {
+        return Vec::new();
+    };
+    let is_left = |owned: &&Owned| {
+        owned.api_type == ApiType::Secret
+            && !plan.wants(&owned.name)
+            && object.refers_to(&owned.name)
+            && !naming::is_for_an_issuer(&object.id.key, &owned.name)
+    };
+    let status = |owned: &Owned| SecretStatus {
+        name: owned.name.clone(),
+        is_ours: true,
+        serving: Serving::Unchecked,
+        rotation: Some(Rotation::Stale(mistake.clone())),
+        ..SecretStatus::default()
+    };
+    observed.owned.iter().filter(is_left).map(status).collect()
 }
 
 /// For an object that is being deleted. It needs no plan and no vault, and holds whether or not `--finalizer` is on.
@@ -251,7 +296,7 @@ pub fn refused_patch(
     // It is written once, since a cause that differs each time would otherwise keep us writing.
     let is_recorded =
         Health::recorded(object).is_some_and(|health| health.verdict == Verdict::Degraded);
-    if decision.metrics.verdict().is_some() && !is_recorded && !object.id.kind.is_custom() {
+    if decision.metrics.verdict().is_some() && !is_recorded && !object.id.kind.has_a_status() {
         let edit = patch::verdict_alone(object, plan, &Health::degraded(&problem));
         decision.patch = (!edit.is_empty())
             .then(|| ObjectPatch::plain(edit, "record the verdict", &decision.state));
@@ -271,8 +316,9 @@ fn first_fetch_wait(state: &ObjectState, now: Now) -> Option<Duration> {
 
 impl Decision {
     /// What the writes so far come to, whether or not the reconcile goes on.
-    fn summing_up<'a>(
-        reports: impl Iterator<Item = &'a SlotReport>,
+    fn following(
+        outcomes: Vec<Outcome>,
+        object: &Object,
         plan: &Plan,
         observed: &Observed,
     ) -> Self {
@@ -280,22 +326,44 @@ impl Decision {
             state: observed.state.clone(),
             ..Self::default()
         };
-        let mut secrets = Vec::new();
-        let mut bundle = None;
-        for report in reports {
-            decision.events.extend_from_slice(&report.events);
-            decision.wakes.extend_from_slice(&report.wakes);
-            decision.follow_ups.extend(report.follow_up.clone());
-            if report.state.status.is_obstructed() {
+        let mut secrets = Vec::with_capacity(outcomes.len());
+        for outcome in outcomes {
+            decision.events.extend(outcome.events);
+            decision.wakes.extend(outcome.wakes);
+            decision.follow_ups.extend(outcome.follow_up);
+            if outcome.memory.trouble.is_some() {
                 decision.wakes.push(Wake::Recheck);
             }
-            secrets.push(report.state.clone());
-            bundle = bundle.or(report.bundle.as_ref());
+            secrets.push(outcome.memory);
         }
         decision.state.secrets = secrets.into();
-        decision.state.bundle = bundle.and_then(|bundle| bundle.last_good.clone());
+        decision.state.bundle = bundle::wanted(object, observed);
         decision.state.was_managed |= plan.scope != Scope::Nothing;
         decision
+    }
+
+    /// Adds the Warnings that are due: for these problems, and for those that bear on nothing else.
+    fn warn<'a>(
+        &mut self,
+        problems: impl Iterator<Item = &'a Problem>,
+        object: &Object,
+        plan: &Plan,
+        observed: &Observed,
+    ) {
+        let conflicts = conflicts::of(observed);
+        self.state.conflicts_since = conflicts.since;
+        let mut problems: Vec<_> = problems.cloned().collect();
+        problems.extend(cleanup::borrowed(object, plan, observed));
+        problems.extend_from_slice(conflicts.lasting);
+        problems.extend(observed.probe.problem().cloned());
+        if object.restarts_on_edit && plan.scope == Scope::Managed {
+            problems.push(Problem::GatewayRestartsOnEdit);
+        }
+        let warnings = events::warnings(&problems, &observed.state.warnings, observed.now);
+        self.events.extend(warnings.due);
+        self.wakes
+            .extend(warnings.wake.into_iter().chain(conflicts.wake));
+        self.state.warnings = warnings.standing;
     }
 }
 

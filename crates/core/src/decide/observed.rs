@@ -34,12 +34,32 @@ pub struct Observed<'a> {
     pub erased: Option<ErasedTls>,
     /// With other objects, over its hosts.
     pub conflicts: Vec<Problem>,
-    /// What the probe has found. It never bears on the verdict, or one wrong address would degrade a whole class.
-    pub not_served: Option<Problem>,
+    /// It never bears on the verdict, or one wrong address would degrade a whole class.
+    pub probe: ProbeResult,
+    /// A refresh has been asked for, and some answer of the vault's is not its result yet.
+    pub is_refreshing: bool,
     /// For a resource that asks for a `ca.crt`.
     pub bundle: Option<ObservedBundle>,
     /// The Certificates, and then the Secrets and ConfigMaps, that name the object as their owner.
     pub owned: Vec<Owned>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum ProbeResult {
+    /// There is nothing to warn of, or nothing is probed.
+    Quiet,
+    /// Some host has yet to be probed often enough to tell.
+    Pending,
+    NotServed(Problem),
+}
+
+impl ProbeResult {
+    pub(super) fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::NotServed(problem) => Some(problem),
+            Self::Quiet | Self::Pending => None,
+        }
+    }
 }
 
 pub struct OutgoingSecret {
@@ -76,8 +96,7 @@ pub struct VaultSlot {
     /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
     pub latest: Option<Candidate>,
     pub problem: Option<Problem>,
-    /// A refresh has been asked for, and that answer is not its result yet.
-    pub is_refreshing: bool,
+
     /// What we last put in the Secret. It stands in for one that someone has since deleted or damaged.
     pub copy: Option<Candidate>,
     /// The vault's answers for the other versions that the last reconcile asked for.
@@ -121,7 +140,6 @@ pub struct IssuerSlot {
 pub struct ObservedBundle {
     /// One for each of the plan's.
     pub sources: Vec<CaSource>,
-    pub is_refreshing: bool,
     pub target: Option<BundleTarget>,
 }
 
@@ -153,7 +171,8 @@ impl<'a> Observed<'a> {
             serving_now: BTreeMap::new(),
             erased: None,
             conflicts: Vec::new(),
-            not_served: None,
+            probe: ProbeResult::Quiet,
+            is_refreshing: false,
             bundle: None,
             owned: Vec::new(),
         }

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::{
-    Event, ObjectState, Observed, cutover::SpecPatch, health, leftovers, state::Rival,
-    write_backoff::WriteBackoff,
+    Event, ObjectState, Observed, cutover::SpecPatch, leftovers, memory::Rival, requeue::Wake,
+    verdict, write_backoff::WriteBackoff,
 };
 use crate::{
     annotations as key,
-    fingerprint::fingerprint,
     health::Health,
     plan::{Plan, Scope},
     problem::{Problem, Reason},
     resources::{Object, Patch, Tls},
+    status::Report,
     text::{listed, quoted},
 };
 
@@ -30,7 +30,7 @@ pub struct ObjectPatch {
 
 /// What our annotations on the object are to say, or its status.
 pub(super) struct Status<'a> {
-    pub health: Option<&'a Health>,
+    pub report: Option<&'a Report>,
     /// A refresh cannot be answered yet.
     pub is_refreshing: bool,
     /// To the status of one of our own resources.
@@ -97,7 +97,7 @@ pub(super) fn decide(
     } else {
         (&metadata, state.annotation_backoff)
     };
-    let attempt = fingerprint(&serde_json::to_string(repeated).unwrap_or_default());
+    let attempt = repeated.fingerprint();
     let is_erased = changes_spec && change.wanted.erased_in(&object.tls()).is_some();
     if let Some(wait) = backoff.and_then(|backoff| backoff.wait(attempt, is_erased, now)) {
         return Step::Defer(wait);
@@ -137,14 +137,14 @@ fn metadata(
     plan: &Plan,
     observed: &Observed,
     Status {
-        health,
+        report,
         is_refreshing,
         ..
     }: Status,
     changes_spec: bool,
     displaced: Option<&Tls>,
 ) -> Patch {
-    if !health::is_annotated(object, plan) {
+    if !verdict::is_wanted(object, plan) {
         // Annotations on an object of another class may be those of another kvtls, which records that class.
         let is_anothers =
             !plan.class.is_ours && object.annotations.raw(key::CLASS) == plan.class.name.as_deref();
@@ -160,9 +160,13 @@ fn metadata(
     } else {
         key::REFRESH
     });
-    let is_marked = has_finalizer || health.is_some() || refreshed.is_some();
-    let health = health.filter(|_| !object.id.kind.is_custom());
-    let verdict = health.map(|health| health.verdict.name());
+    let is_marked = has_finalizer || report.is_some() || refreshed.is_some();
+    let report = if object.id.kind.has_a_status() {
+        None
+    } else {
+        report
+    };
+    let verdict = report.map(|report| report.health.verdict.name());
     let finalizer = if has_finalizer {
         object.add_finalizer()
     } else {
@@ -172,21 +176,31 @@ fn metadata(
     if object.restarts_on_edit && verdict == object.annotations.raw(key::HEALTH) && !is_answering {
         return finalizer;
     }
+    let (class, selector) = if is_marked {
+        (
+            plan.class.name.as_deref(),
+            observed.settings.selector_text(),
+        )
+    } else {
+        (None, None)
+    };
+    let record = report.and_then(|report| report.annotation_for(object));
     let mut wanted = vec![
         (key::HEALTH, verdict),
         (
             key::HEALTH_MESSAGE,
-            health.map(|health| health.message.as_str()),
+            report.map(|report| report.health.message.as_str()),
         ),
+        (key::STATUS, record.as_deref()),
         (key::REFRESHED, refreshed),
-        (key::CLASS, plan.class.name.as_deref().filter(|_| is_marked)),
+        (key::CLASS, class),
     ];
     // An object from a release that did not record the selector gets it with its next real change.
     let is_changing = changes_spec
-        || object.id.kind.is_custom()
+        || object.id.kind.has_a_status()
         || !finalizer.is_empty()
         || !object.annotate(&wanted).is_empty();
-    let selector = observed.settings.selector_text().filter(|_| is_marked);
+
     if is_changing || object.annotations.raw(key::SELECTOR).is_some() {
         wanted.push((key::SELECTOR, selector.as_deref()));
     }
@@ -219,24 +233,26 @@ pub(super) fn verdict_alone(object: &Object, plan: &Plan, health: &Health) -> Pa
     object.annotate(&[
         (key::HEALTH, Some(health.verdict.name())),
         (key::HEALTH_MESSAGE, Some(&health.message)),
+        (key::STATUS, None),
         (key::CLASS, plan.class.name.as_deref()),
     ])
 }
 
-pub(super) fn contested(object: &Object, plan: &Plan, observed: &Observed) -> Option<Problem> {
-    let ObjectState {
-        spec_backoff,
-        rival,
-        ..
-    } = &observed.state;
-    let is_a_fight = spec_backoff.is_some_and(|backoff| backoff.is_a_fight(observed.now.monotonic));
-    (is_a_fight && plan.scope == Scope::Managed).then(|| match rival {
+/// A fight over the spec, and when it will be over if the rival stops.
+pub(super) fn fight(object: &Object, plan: &Plan, observed: &Observed) -> Option<(Problem, Wake)> {
+    let now = observed.now.monotonic;
+    let backoff = observed.state.spec_backoff?;
+    if !backoff.is_a_fight(now) || plan.scope != Scope::Managed {
+        return None;
+    }
+    let problem = match &observed.state.rival {
         Rival::Eraser => Problem::Erased(object.id.kind),
         Rival::Writer(manager) => Problem::Contested {
             kind: object.id.kind,
             manager: manager.as_deref().map(str::to_owned),
         },
-    })
+    };
+    Some((problem, Wake::After(backoff.time_to_peace(now))))
 }
 
 fn update_note(

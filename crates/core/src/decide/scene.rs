@@ -59,6 +59,7 @@ pub(super) struct Scene {
     /// By name, the answer for each source of CAs.
     cas: BTreeMap<String, Result<Arc<CaVersion>, Problem>>,
     pub is_refreshing: bool,
+    pub probe: ProbeResult,
     pub is_orphaned: bool,
     pub borrowers: Vec<ObjectId>,
     pub now: Now,
@@ -112,6 +113,7 @@ impl Scene {
             problem: None,
             cas: BTreeMap::new(),
             is_refreshing: false,
+            probe: ProbeResult::Quiet,
             is_orphaned: false,
             borrowers: Vec::new(),
             now: Now {
@@ -394,6 +396,8 @@ impl Scene {
         let mut observed = Observed {
             owned: self.owned(),
             erased: self.erased.clone(),
+            is_refreshing: self.is_refreshing,
+            probe: self.probe.clone(),
             ..Observed::new(settings, self.state.clone(), self.now)
         };
         let candidate = |uri: &CertificateUri, version: &Arc<Version>| {
@@ -436,7 +440,7 @@ impl Scene {
                             })
                             .collect(),
                         served: self.served.clone(),
-                        is_refreshing: self.is_refreshing,
+
                         is_orphaned: self.is_orphaned,
                         ..in_cluster(&slot.secret)
                     }
@@ -467,7 +471,6 @@ impl Scene {
             let target = self.secrets.get(&custom.target).map(read::<Secret>);
             observed.bundle = Some(ObservedBundle {
                 sources: plan.ca_sources.iter().map(source).collect(),
-                is_refreshing: false,
                 target: target.as_deref().map(BundleTarget::from),
             });
         }

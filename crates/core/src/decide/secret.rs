@@ -32,7 +32,7 @@ pub fn needs_lookup(
     state: &ObjectState,
     now: Now,
 ) -> bool {
-    let is_obstructed = state.secret(&slot.secret).status.is_obstructed();
+    let is_obstructed = state.secret(&slot.secret).trouble.is_some();
     let is_new = found.latest.is_some() && !is_obstructed && !object.refers_to(&slot.secret);
     let is_waiting = found.is_unanswered() && first_fetch_wait(state, now).is_some();
     // With nothing to put in it, the answer would only say whether someone else has taken the name.

@@ -51,7 +51,12 @@ impl WriteBackoff {
         self.repeats >= FREE_ROUNDS && now - self.at < PEACE
     }
 
-    fn is_repeated_by(&self, write: u64, now: Instant) -> bool {
+    /// How long until a fight counts as over.
+    pub(super) fn time_to_peace(&self, now: Instant) -> Duration {
+        PEACE.saturating_sub(now - self.at)
+    }
+
+    pub(super) fn is_repeated_by(&self, write: u64, now: Instant) -> bool {
         self.write == write && now - self.at < PEACE
     }
 }

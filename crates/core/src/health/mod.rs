@@ -1,4 +1,4 @@
-//! One verdict for an object: the worst of its sources. Pure; the time is an argument.
+//! A verdict and its message, for an object or for one of its sources.
 
 mod issuance;
 mod rotation;
@@ -11,7 +11,6 @@ pub use rotation::Rotation;
 use crate::{annotations, problem::Problem, resources::Object, text};
 
 const MAX_MESSAGE: usize = 1000;
-const HEALTHY: &str = "every host has a valid certificate";
 
 /// In order from best to worst.
 #[derive(
@@ -54,9 +53,12 @@ pub struct Health {
 }
 
 impl Health {
-    /// The message names no version or date, so a renewal changes nothing.
+    /// These name no version or date, so a renewal changes nothing.
+    pub const ALL_VALID: &str = "every host has a valid certificate";
+    pub const CAS_IN_PLACE: &str = "the CAs are in place";
+
     pub fn healthy() -> Self {
-        Self::new(Verdict::Healthy, HEALTHY)
+        Self::new(Verdict::Healthy, Self::ALL_VALID)
     }
 
     pub fn new(verdict: Verdict, message: &str) -> Self {
@@ -81,11 +83,10 @@ impl Health {
     /// What the object's annotations say, or its status if that is about the present spec.
     pub fn recorded(object: &Object) -> Option<Self> {
         if let Some(custom) = object.custom() {
-            let ready = custom
-                .status
-                .conditions
-                .first()
-                .filter(|_| custom.is_observed())?;
+            if !custom.is_observed() {
+                return None;
+            }
+            let ready = custom.status.conditions.first()?;
             return Some(Self::new(custom.status.health?, &ready.message));
         }
         let verdict = Verdict::named(object.annotations.get(annotations::HEALTH)?)?;
@@ -96,43 +97,5 @@ impl Health {
                 .raw(annotations::HEALTH_MESSAGE)
                 .unwrap_or_default(),
         ))
-    }
-
-    /// The first of the worst parts. While any part is provisional, a verdict that is `standing` is kept.
-    pub fn worst(parts: Vec<Self>, standing: Option<Self>) -> Option<Self> {
-        let is_provisional = parts.iter().any(|part| part.is_provisional);
-        let worst = parts
-            .into_iter()
-            .min_by_key(|part| (std::cmp::Reverse(part.verdict), part.message == HEALTHY));
-        standing.filter(|_| is_provisional).or(worst)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_recorded_verdict_stands_until_there_is_news() {
-        let waiting = Health::new(Verdict::Progressing, "waiting").provisional();
-        let [first, second] =
-            ["first", "second"].map(|message| Health::new(Verdict::Degraded, message));
-        let healthy = Health::healthy();
-        assert_eq!(
-            Health::worst(
-                vec![healthy.clone(), first.clone(), second],
-                Some(healthy.clone())
-            ),
-            Some(first.clone())
-        );
-        assert_eq!(
-            Health::worst(vec![waiting.clone()], Some(first.clone())),
-            Some(first)
-        );
-        assert_eq!(
-            Health::worst(vec![healthy.clone(), waiting.clone()], None),
-            Some(waiting)
-        );
-        assert_eq!(Health::worst(vec![], Some(healthy)), None);
     }
 }

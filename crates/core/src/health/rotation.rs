@@ -1,6 +1,6 @@
 //! Rotation that has stopped while TLS goes on being served, and how the verdict's message says so.
 
-use super::{HEALTHY, Health, Verdict};
+use super::Health;
 use crate::{resources::Versions, source::CertificateUri, text::quoted};
 
 const ROTATION_OF: &str = "rotation of ";
@@ -48,33 +48,6 @@ impl Rotation {
 
 /// The operator and the commands read these messages back, so they are made and taken apart in this one place.
 impl Health {
-    pub fn stopped(verdict: Verdict, secret: &str, cause: &str) -> Self {
-        let state = match verdict {
-            Verdict::Healthy => HEALTHY,
-            _ => "the certificate of an earlier URI is still served",
-        };
-        Self::new(
-            verdict,
-            &format!(
-                "{state}, but {ROTATION_OF}Secret {}{HAS_STOPPED}{cause}",
-                quoted(secret)
-            ),
-        )
-    }
-
-    pub fn bundle_stopped(cause: &str) -> Self {
-        let message = format!("the CAs are in place, but {ROTATION_OF}ca.crt{HAS_STOPPED}{cause}");
-        Self::new(Verdict::Healthy, &message)
-    }
-
-    pub fn pinned(secret: &str, pin: &str) -> Self {
-        Self::stopped(
-            Verdict::Healthy,
-            secret,
-            &format!("{PINNED}{pin}: run kvtls resume to end that"),
-        )
-    }
-
     /// Why rotation has stopped, if the message says that it has.
     pub fn stop(&self) -> Option<&str> {
         Some(

@@ -2,8 +2,7 @@
 
 use super::AccessPolicy;
 use crate::{
-    annotations, naming, problem::Problem, resources::Object, settings::Settings,
-    source::CertificateUri,
+    naming, problem::Problem, resources::Object, settings::Settings, source::CertificateUri,
 };
 
 pub(super) struct AccessCheck<'a> {
@@ -18,11 +17,7 @@ impl AccessCheck<'_> {
         uri: &CertificateUri,
         service_account: Option<&str>,
     ) -> Result<(), Problem> {
-        let field = if self.object.id.kind.is_custom() {
-            "spec.serviceAccountName"
-        } else {
-            annotations::SERVICE_ACCOUNT
-        };
+        let field = self.object.id.kind.service_account_field();
         match service_account {
             Some(_) if !self.settings.service_account_identities => {
                 return Err(Problem::ServiceAccountsOff { field });

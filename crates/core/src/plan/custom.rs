@@ -1,6 +1,6 @@
 //! The plan for one of our own resources, whose spec says outright what an Ingress leaves to be chosen.
 
-use super::{AccessCheck, MAX_SOURCES, Plan, Scope, Slot, Why};
+use super::{AccessCheck, MAX_SOURCES, MessageScope, Plan, Scope, Slot, Why};
 use crate::{
     naming,
     problem::{CustomProblem, Problem},
@@ -47,7 +47,7 @@ fn slot(spec: &CertificateSpec, secret: &str, access_check: &AccessCheck) -> Res
         hosts: spec.hosts.clone(),
         lingering: Vec::new(),
         places: places.map(|place| (place, Why::Spec)).collect(),
-        listener: None,
+        scope_of_messages: MessageScope::Resource,
     })
 }
 

@@ -109,8 +109,16 @@ pub struct Slot {
     pub lingering: Vec<Host>,
     /// Positions in [`Object::places`], and why each has this source.
     pub places: Vec<(usize, Why)>,
-    /// The first listener that it serves, for messages.
-    pub listener: Option<String>,
+    pub scope_of_messages: MessageScope,
+}
+
+/// What a problem with a slot is said to be about.
+#[derive(Debug)]
+pub enum MessageScope {
+    Object,
+    /// The first that the slot serves.
+    Listener(String),
+    Resource,
 }
 
 impl Planner {
@@ -202,9 +210,13 @@ impl Planner {
 }
 
 impl Slot {
-    /// Says which listener a problem with this slot is about.
+    /// Says where a problem with this slot is.
     pub fn about(&self, problem: Problem) -> Problem {
-        problem.on(self.listener.as_deref())
+        match &self.scope_of_messages {
+            MessageScope::Object => problem,
+            MessageScope::Listener(name) => problem.on(Some(name)),
+            MessageScope::Resource => Problem::OnResource(problem.into()),
+        }
     }
 }
 
@@ -303,7 +315,10 @@ impl Plan {
             slot.places.push((index, why));
         } else if self.slots.len() <= room {
             let hosts = place.host.cloned().into_iter().collect();
-            let listener = place.listener.map(|listener| listener.name.clone());
+            let scope_of_messages = match place.listener {
+                Some(listener) => MessageScope::Listener(listener.name.clone()),
+                None => MessageScope::Object,
+            };
             let lingering = Vec::new();
             let places = vec![(index, why)];
             self.slots.push(Slot {
@@ -314,7 +329,7 @@ impl Plan {
                 hosts,
                 lingering,
                 places,
-                listener,
+                scope_of_messages,
             });
         }
     }

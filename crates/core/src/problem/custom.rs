@@ -1,9 +1,9 @@
 //! What can be wrong with a KeyVaultCertificate or KeyVaultCABundle alone.
 
 use jiff::Timestamp;
-use kvtls_x509::Unfit;
+use kvtls_x509::{Finding, Unfit, hold::Objection};
 
-use super::Reason;
+use super::{Problem, Reason};
 use crate::{
     source::UriError,
     text::{listed, quoted},
@@ -81,4 +81,26 @@ impl CustomProblem {
             LeftBehind { .. } => "point that at the new one, and kvtls deletes the old one",
         }
     }
+}
+
+/// For the problems whose usual fix is an annotation that a KeyVaultCertificate does not have.
+pub(super) fn fix_in_fields(problem: &Problem) -> Option<&'static str> {
+    let drops_hosts = |objection: &Objection| matches!(objection, Objection::DropsHosts(_));
+    Some(match problem {
+        Problem::Served {
+            finding: Finding::Uncovered { .. },
+            ..
+        } => "add the hosts to the certificate, or take them out of spec.hosts",
+        Problem::Held { objection, .. } if drops_hosts(objection) => {
+            "upload a version for every host, or take that host out of spec.hosts; to have it all the same, run kvtls approve"
+        }
+        Problem::PublishedDespite { objection, .. } if drops_hosts(objection) => {
+            "upload a version for every host, or take that host out of spec.hosts"
+        }
+        Problem::NotAdoptable { .. } => "name a new Secret in spec.secretName",
+        Problem::NameHeld { .. } => {
+            "name another Secret in spec.secretName, or annotate this one with kvtls.dev/adopt=true once its holder is gone"
+        }
+        _ => return None,
+    })
 }

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The reason of an Event. People filter and alert on these, so they never change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Reason {
     KeyvaultUriAnnotationMissing,
     InvalidInput,
@@ -217,6 +217,9 @@ pub enum Problem {
         listener: String,
         problem: Box<Problem>,
     },
+    /// On one of our own resources, whose fix is in its fields.
+    #[error(transparent)]
+    OnResource(Box<Problem>),
 }
 
 impl From<VersionProblem> for Problem {
@@ -257,16 +260,43 @@ impl Problem {
         }
     }
 
-    pub fn vault_failure(&self) -> Option<&VaultFailure> {
+    pub fn without_its_listener(&self) -> &Self {
         match self {
+            Self::OnListener { problem, .. } => problem,
+            problem => problem,
+        }
+    }
+
+    /// What happened, wherever it did.
+    pub fn bare(&self) -> &Self {
+        match self {
+            Self::OnListener { problem, .. } | Self::OnResource(problem) => problem,
+            problem => problem,
+        }
+    }
+
+    pub fn vault_failure(&self) -> Option<&VaultFailure> {
+        match self.bare() {
             Self::Unavailable(problem) => Some(&problem.failure),
+            _ => None,
+        }
+    }
+
+    /// The value of the pin or approval, if the problem is that it cannot be followed.
+    pub fn request_not_followed(&self) -> Option<&str> {
+        match self.bare() {
+            Self::Version(problem)
+                if let VersionProblem::NotFollowed { value, .. } = &**problem =>
+            {
+                Some(value)
+            }
             _ => None,
         }
     }
 
     /// Whether it may well go away with nobody doing anything.
     pub fn is_an_outage(&self) -> bool {
-        match self {
+        match self.bare() {
             Self::Version(problem) => {
                 matches!(&**problem, VersionProblem::NotFollowed { cause: BadRequest::Unreadable(cause), .. } if cause.is_an_outage())
             }
@@ -314,7 +344,7 @@ impl Problem {
             LeftoverStays { .. } => Reason::HostNotCovered,
             Borrowed { .. } => Reason::SecretBorrowed,
             GatewayRestartsOnEdit => Reason::GatewayRestartsOnEdit,
-            OnListener { problem, .. } => problem.reason(),
+            OnListener { problem, .. } | OnResource(problem) => problem.reason(),
         }
     }
 
@@ -411,6 +441,9 @@ impl Problem {
                 "set spec.infrastructure.annotations, with those of its annotations that the pods and the load balancer need"
             }
             OnListener { problem, .. } => return problem.fix(),
+            OnResource(problem) => {
+                return custom::fix_in_fields(problem).map_or_else(|| problem.fix(), Cow::Borrowed);
+            }
         })
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::or_default;
-use crate::health::Verdict;
+use crate::{health::Verdict, status::Record};
 
 // The schema refuses what is wrong in any cluster. The planner checks again, and knows this cluster's cloud.
 const URI: &str = r"^https://[^/?#@\s]+/(certificates|secrets)/[-0-9A-Za-z]{1,127}(/[0-9A-Za-z]{32})?/?(\?api-version=[-.0-9A-Za-z]+)?$";
@@ -195,6 +195,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i64>")]
     pub certificates: Option<usize>,
+    #[serde(flatten)]
+    pub record: Record,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

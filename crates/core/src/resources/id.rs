@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::key::Key;
+use crate::{annotations, key::Key};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
@@ -29,6 +29,19 @@ impl Kind {
     /// Whether it is one of kvtls's own resources.
     pub fn is_custom(self) -> bool {
         !Self::ROUTING.contains(&self)
+    }
+
+    /// Whether its verdict goes into a status, and not into annotations.
+    pub fn has_a_status(self) -> bool {
+        self.is_custom()
+    }
+
+    /// Where it names a ServiceAccount, as messages name it.
+    pub fn service_account_field(self) -> &'static str {
+        match self {
+            Self::Ingress | Self::Gateway | Self::ListenerSet => annotations::SERVICE_ACCOUNT,
+            Self::KeyVaultCertificate | Self::KeyVaultCABundle => "spec.serviceAccountName",
+        }
     }
 
     pub fn name(self) -> &'static str {

@@ -4,7 +4,7 @@ use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::Pointer
 use serde_json::{Value, json};
 
 use super::{Object, crd::Status};
-use crate::{annotations, finalizer};
+use crate::{annotations, finalizer, fingerprint::fingerprint};
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Patch(Vec<PatchOperation>);
@@ -24,6 +24,11 @@ impl Patch {
     /// Such a patch goes to the status subresource, and changes nothing else.
     pub fn is_for_the_status(&self) -> bool {
         self.0.iter().any(|operation| operation.path() == "/status")
+    }
+
+    /// Tells it from a different one, to notice when it has to be sent again and again.
+    pub fn fingerprint(&self) -> u64 {
+        fingerprint(&json!(self).to_string())
     }
 
     pub fn and(mut self, other: Self) -> Self {

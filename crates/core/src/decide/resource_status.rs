@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::SlotReport;
+use super::Observed;
 use crate::{
     health::{Health, Verdict},
     plan::Plan,
@@ -10,51 +10,66 @@ use crate::{
         Object, Patch,
         crd::{Condition, Status},
     },
+    status::{Record, Report, SecretStatus},
 };
 
 /// Empty for any other object, and when the status says this already.
 pub(super) fn patch(
     object: &Object,
     plan: &Plan,
-    reports: &[SlotReport],
-    health: Option<&Health>,
-    now: Timestamp,
+    observed: &Observed,
+    secrets: &[SecretStatus],
+    report: Option<&Report>,
 ) -> Patch {
-    let (Some(custom), Some(health)) = (object.custom(), health) else {
+    let (Some(custom), Some(report)) = (object.custom(), report) else {
         return Patch::default();
     };
-    let recorded = &custom.status;
+    let (recorded, health) = (&custom.status, &report.health);
     // An edit is answered once the vault has. Until then Ready would pass a typo, and anything else would be a flap.
-    let is_unanswered = !custom.is_observed() && reports.iter().any(|report| report.is_unanswered);
+    let is_unanswered = !custom.is_observed() && secrets.iter().any(SecretStatus::awaits_the_vault);
     if is_unanswered && (recorded.health.is_some() || health.verdict == Verdict::Healthy) {
         return Patch::default();
     }
+    let bundle = secrets.iter().find_map(|secret| secret.bundle()?.facts);
     let mut status = Status {
         observed_generation: custom.generation,
-        conditions: vec![ready(health, custom.generation, recorded, now)],
+        conditions: vec![ready(
+            health,
+            custom.generation,
+            recorded,
+            observed.now.wall,
+        )],
         health: Some(health.verdict),
+        certificates: bundle.map(|facts| facts.count),
+        record: report.record_to_store().cloned().unwrap_or_default(),
         ..recorded.clone()
     };
-    let bundle = reports
-        .iter()
-        .find_map(|report| report.bundle.as_ref()?.in_place);
-    status.certificates = bundle.map(|facts| facts.count);
     if custom.certificate().is_none() {
         status.expires = bundle.map(|facts| facts.first_expiry);
     } else if !plan.slots.is_empty() {
-        let ours = reports.first().filter(|report| report.is_ours);
-        status.expires = ours.and_then(|report| Some(report.served.as_ref()?.expiry()));
-        status.version = ours.and_then(|report| {
-            report
-                .state
-                .versions
-                .as_ref()?
-                .present
-                .as_deref()
-                .map(str::to_owned)
-        });
+        let served = secrets
+            .first()
+            .filter(|secret| secret.is_ours)
+            .and_then(SecretStatus::certificate);
+        status.expires = served.map(|served| served.info.expiry());
+        status.version = served
+            .and_then(|served| served.version.as_deref())
+            .map(str::to_owned);
     }
-    object.set_status(&status)
+    let patch = object.set_status(&status);
+    // The CRD of release 0.2.0 has no fields for the record, and the API server then drops them without an error.
+    let was_sent = observed
+        .state
+        .annotation_backoff
+        .is_some_and(|last| last.is_repeated_by(patch.fingerprint(), observed.now.monotonic));
+    let without_record = Status {
+        record: Record::default(),
+        ..status
+    };
+    if was_sent && *recorded == without_record {
+        return Patch::default();
+    }
+    patch
 }
 
 fn ready(health: &Health, generation: Option<i64>, recorded: &Status, now: Timestamp) -> Condition {

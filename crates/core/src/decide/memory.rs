@@ -13,7 +13,7 @@ use crate::{
 pub struct ObjectState {
     /// Until its annotations have been taken off again.
     pub(super) was_managed: bool,
-    pub(super) secrets: Box<[SecretState]>,
+    pub(super) secrets: Box<[SecretMemory]>,
     /// The last good one, which stands in while a source cannot be read.
     pub(super) bundle: Option<Arc<SourcedBundle>>,
     pub(super) spec_backoff: Option<WriteBackoff>,
@@ -46,9 +46,9 @@ pub(super) enum Rival {
 
 /// The same, for one Secret or Certificate.
 #[derive(Clone, Debug, Default)]
-pub struct SecretState {
+pub(super) struct SecretMemory {
     pub(super) name: Box<str>,
-    pub status: SecretStatus,
+    pub(super) trouble: Option<Trouble>,
     /// So that it is put back as it was, should someone delete it.
     pub(super) is_adopted: bool,
     /// For the same reason.
@@ -58,27 +58,13 @@ pub struct SecretState {
     pub(super) absent_at: Option<Instant>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum SecretStatus {
-    /// There is no Secret yet, and no answer from the vault either.
-    #[default]
-    Pending,
-    /// It is ours to write, and as good as its source allows.
-    Ready,
-    /// It is not kvtls's.
-    Foreign,
-    /// It is another object's, so the spec must never point at it.
-    OwnedByAnother,
-    WriteRefused,
-    /// Another writer keeps putting a bad certificate in it.
-    Contested,
-}
-
-impl SecretStatus {
-    /// Something is in the way, and no watch will say when it has gone.
-    pub(super) fn is_obstructed(self) -> bool {
-        !matches!(self, Self::Pending | Self::Ready)
-    }
+/// Something is in the way, and no watch will say when it has gone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trouble {
+    /// It is not ours, or the API server refuses the write.
+    Unwritable,
+    /// Another writer keeps putting something unfit in it.
+    Overwritten,
 }
 
 impl ObjectState {
@@ -91,15 +77,15 @@ impl ObjectState {
             || !self.warnings.is_empty()
     }
 
-    pub(super) fn secret(&self, name: &str) -> SecretState {
+    pub(super) fn secret(&self, name: &str) -> SecretMemory {
         let known = self
             .secrets
             .iter()
             .find(|secret| &*secret.name == name)
             .cloned();
-        known.unwrap_or_else(|| SecretState {
+        known.unwrap_or_else(|| SecretMemory {
             name: name.into(),
-            ..SecretState::default()
+            ..SecretMemory::default()
         })
     }
 

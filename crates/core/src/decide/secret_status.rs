@@ -1,0 +1,364 @@
+//! The status of a Key Vault slot's Secret, once its write has been tried.
+
+use std::{sync::Arc, time::Duration};
+
+use kvtls_x509::{CertInfo, hold::Ruling};
+
+use super::{
+    Candidate, Observed, VaultFollowUp, VaultSlot, claim, cutover,
+    outcome::{self, Outcome},
+    requeue::Wake,
+    secret, secret_events,
+    version::{Basis, Chosen},
+    write::{Applied, Step, WriteOutcome},
+};
+use crate::{
+    plan::Slot,
+    problem::{Problem, VaultFailure},
+    resources::{Object, Versions},
+    source::Source,
+    status::{Awaiting, Obstacle, Origin, Rotation, SecretStatus, ServedCertificate, Serving},
+};
+
+/// A slot, what was found for it, and the write that was tried.
+pub(super) struct VaultSecret<'a> {
+    pub object: &'a Object,
+    pub slot: &'a Slot,
+    pub found: &'a VaultSlot,
+    pub applied: &'a Applied,
+    pub observed: &'a Observed<'a>,
+}
+
+impl VaultSecret<'_> {
+    pub(super) fn conclude(&self) -> (SecretStatus, Outcome) {
+        let mut outcome = Outcome::of(self.applied, self.observed);
+        if self.found.is_absent {
+            outcome.memory.absent_at = Some(self.observed.now.monotonic);
+        } else if self.found.secret.is_some() {
+            outcome.memory.absent_at = None;
+        }
+        let status = SecretStatus {
+            name: self.slot.secret.clone(),
+            source: Some(self.slot.source.clone()),
+            serving: self.served().map_or(Serving::Nothing, Serving::Certificate),
+            awaiting: self.awaiting(),
+            ..SecretStatus::default()
+        };
+        if let Step::Blocked(conflict) = &self.applied.output.step {
+            outcome.memory.versions = None;
+            let conflict = self.slot.about(conflict.clone());
+            let obstacle = Some(outcome::obstacle(conflict.clone()));
+            return (
+                SecretStatus {
+                    obstacle,
+                    problems: vec![conflict],
+                    ..status
+                },
+                outcome,
+            );
+        }
+        outcome.memory.versions = Some(self.versions());
+        let (status, outcome) = if self.observed.settings.secret_sync {
+            self.as_filled_by_us(status, outcome)
+        } else {
+            (status, outcome)
+        };
+        cutover::hold_back(self, status, outcome)
+    }
+
+    fn as_filled_by_us(&self, status: SecretStatus, outcome: Outcome) -> (SecretStatus, Outcome) {
+        let is_flawed = status
+            .certificate()
+            .is_some_and(|served| served.flaw.is_some());
+        let is_overwritten = is_flawed && self.applied.outcome == WriteOutcome::Deferred;
+        let outcome =
+            self.with_follow_ups(outcome.noting_a_lost_fight(is_overwritten, self.observed));
+        let refusal = outcome.problem.as_ref();
+        let mut status = SecretStatus {
+            is_ours: self.is_written()
+                || self
+                    .found
+                    .stored()
+                    .is_some_and(|stored| claim::is_claimed(self.object, stored)),
+            rotation: Some(self.rotation(refusal)),
+            problems: self.problems(refusal),
+            ..status
+        };
+        if outcome.is_losing_a_fight() {
+            let problem = self
+                .slot
+                .about(Problem::Overwritten(self.slot.secret.clone()));
+            status.problems = vec![problem.clone()];
+            status.obstacle = Some(Obstacle::Overwritten(problem));
+        }
+        (status, outcome)
+    }
+
+    fn chosen(&self) -> &Chosen {
+        &self.applied.output.chosen
+    }
+
+    fn is_written(&self) -> bool {
+        self.applied.outcome == WriteOutcome::Written
+    }
+
+    /// The chosen version, if the Secret has it now.
+    fn version_in_place(&self) -> Option<&Candidate> {
+        match self.applied.outcome {
+            WriteOutcome::Written | WriteOutcome::Unchanged => self.chosen().version.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn certificate(&self) -> Option<&Arc<CertInfo>> {
+        self.version_in_place()
+            .map(|version| &version.info)
+            .or(self.found.in_place())
+    }
+
+    /// What its annotations say now.
+    pub(super) fn versions(&self) -> Arc<Versions> {
+        if self.is_written() {
+            self.chosen().versions.clone()
+        } else {
+            secret::versions(&self.slot.secret, self.found, self.observed)
+        }
+    }
+
+    fn served(&self) -> Option<ServedCertificate> {
+        let info = self.certificate()?;
+        let versions = self.versions();
+        let origin = match &self.slot.source {
+            _ if versions.source.is_none() => Origin::Adopted,
+            Source::Vault(uri) if versions.source_other_than(uri).is_some() => {
+                Origin::EarlierSource
+            }
+            _ => Origin::Source,
+        };
+        let is_good = info.defects.is_empty()
+            && self.observed.now.wall < info.critical_from()
+            && info.uncovered(&self.slot.hosts).is_empty();
+        let flaw = if is_good {
+            None
+        } else {
+            self.findings().next()
+        };
+        Some(ServedCertificate {
+            origin,
+            version: versions.present.clone(),
+            info: info.clone(),
+            flaw: flaw.map(|flaw| self.slot.about(flaw)),
+        })
+    }
+
+    fn awaiting(&self) -> Option<Awaiting> {
+        if !self.observed.settings.secret_sync {
+            None
+        } else if self.found.is_unanswered() || self.chosen().is_reading {
+            Some(Awaiting::Vault)
+        } else {
+            (self.applied.outcome == WriteOutcome::Deferred).then_some(Awaiting::Write)
+        }
+    }
+
+    fn rotation(&self, refusal: Option<&Problem>) -> Rotation {
+        let chosen = self.chosen();
+        if let Some(pin) = &chosen.versions.pin
+            && chosen.is_pinned()
+        {
+            return Rotation::Pinned {
+                pin: pin.clone(),
+                unless: self.main_cause(chosen.problems.iter()),
+            };
+        }
+        let held = self.held();
+        let of_vault = self.found.problem.as_ref();
+        let cause = self.main_cause(
+            refusal
+                .into_iter()
+                .chain(&chosen.problems)
+                .chain(of_vault)
+                .chain(&held),
+        );
+        match cause {
+            Some(cause) if refusal.or(of_vault).is_some() || self.certificate().is_none() => {
+                Rotation::Stale(cause)
+            }
+            Some(cause) if held.is_some() => Rotation::Held(Some(cause)),
+            _ if chosen.versions.held.is_some() => Rotation::Held(None),
+            _ => Rotation::Current,
+        }
+    }
+
+    /// One that a person has to see to comes first, and then one that may be a typo in the vault's name.
+    fn main_cause<'a>(&self, causes: impl Iterator<Item = &'a Problem>) -> Option<Problem> {
+        let cause = causes.min_by_key(|cause| {
+            let is_network = matches!(cause.vault_failure(), Some(VaultFailure::Network(_)));
+            (cause.is_an_outage(), !is_network)
+        })?;
+        Some(self.slot.about(cause.clone()))
+    }
+
+    /// Any about getting a better certificate come first.
+    fn problems(&self, refusal: Option<&Problem>) -> Vec<Problem> {
+        let causes = refusal
+            .into_iter()
+            .chain(&self.chosen().problems)
+            .chain(&self.found.problem);
+        let problems = causes.cloned().chain(self.held()).chain(self.findings());
+        problems.map(|problem| self.slot.about(problem)).collect()
+    }
+
+    fn held(&self) -> Option<Problem> {
+        let (Some(Ruling::Hold(objection)), Some(latest)) =
+            (&self.chosen().ruling, &self.found.latest)
+        else {
+            return None;
+        };
+        Some(Problem::Held {
+            certificate: latest.uri.short(),
+            version: latest.version.id.clone(),
+            objection: objection.clone().into(),
+        })
+    }
+
+    /// What is wrong with the certificate that it holds, worst first.
+    fn findings(&self) -> impl Iterator<Item = Problem> {
+        let findings = self
+            .certificate()
+            .into_iter()
+            .flat_map(|info| info.findings(&self.slot.hosts, self.observed.now.wall));
+        findings.map(|finding| Problem::Served {
+            secret: self.slot.secret.clone(),
+            finding,
+        })
+    }
+
+    fn with_follow_ups(&self, mut outcome: Outcome) -> Outcome {
+        let Self {
+            slot,
+            found,
+            observed,
+            ..
+        } = *self;
+        let chosen = self.chosen();
+        outcome.memory.is_adopted = claim::is_adopted(&slot.secret, found, observed);
+        outcome.follow_up = Some(VaultFollowUp {
+            secret: slot.secret.clone(),
+            copy: self.version_in_place().cloned(),
+            reads: chosen.reads.clone(),
+        });
+        if self.is_written() {
+            outcome.events = secret_events::for_write(self, chosen);
+        }
+        let now = observed.now.wall;
+        let read = found.latest.iter().chain(found.by_id.values().flatten());
+        let dated = self
+            .certificate()
+            .into_iter()
+            .chain(read.map(|version| &version.info));
+        let changes = dated.filter_map(|info| info.next_change(now));
+        outcome
+            .wakes
+            .extend(changes.map(|time| Wake::at(time, now)));
+        // No watch says when the neighbour has gone.
+        if found.neighbour_at_risk.is_some() {
+            outcome.wakes.push(Wake::Recheck);
+        }
+        // Our own write wakes nothing, and the newest version has yet to be compared with the one that was approved.
+        if self.is_written() && chosen.basis == Basis::Approved && !observed.settings.dry_run {
+            outcome.wakes.push(Wake::Resume(Duration::ZERO));
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use testbed::manifests::{Edit, URI, tls_secret};
+
+    use crate::{
+        decide::scene::*,
+        health::Verdict::{Degraded, Healthy},
+        problem::VaultFailure::*,
+    };
+
+    /// docs/gitops.md, "The verdict".
+    #[test]
+    fn a_refusal_shows_and_under_a_new_uri_it_degrades() {
+        for (failure, has_new_uri, verdict, shows) in [
+            (Role, false, Healthy, true),
+            (Firewall, false, Healthy, true),
+            (Timeout, false, Healthy, false),
+            (Throttled, false, Healthy, false),
+            (Network("no such host".into()), false, Healthy, false),
+            (NotFound, true, Degraded, true),
+            (Network("no such host".into()), true, Degraded, true),
+            (Throttled, true, Healthy, false),
+        ] {
+            let mut scene = Scene::serving(&good()).failing(failure.clone());
+            if has_new_uri {
+                scene.object = scene.object.annotated(URI, format!("{WEB}x"));
+            }
+            let writes = scene.settle().writes;
+            assert_eq!(
+                (scene.verdict(), scene.message().contains("has stopped")),
+                (Some(verdict), shows),
+                "{failure:?}"
+            );
+            assert_eq!(writes.len(), usize::from(shows));
+
+            // Neither an outage nor a restart takes it back.
+            scene = scene.vault_down();
+            assert_eq!(scene.reconcile().writes(), "");
+            scene.restart();
+            scene.problem = None;
+            assert_eq!(scene.reconcile().writes(), "");
+
+            scene = scene.vault(&good());
+            scene.settle();
+            assert_eq!(
+                (scene.verdict(), scene.message()),
+                (Some(Healthy), "every host has a valid certificate")
+            );
+        }
+    }
+
+    #[test]
+    fn an_adopted_secret_that_the_vault_has_never_filled_is_as_under_a_new_uri() {
+        let adopting = || {
+            let consenting = tls_secret(SECRET, &good()).annotated("kvtls.dev/adopt", "true");
+            Scene::new(web()).with_secret(consenting)
+        };
+        for (mut scene, verdict) in [
+            (adopting().failing(NotFound), Degraded),
+            (adopting().failing(Role), Degraded),
+            (adopting().vault(&self_signed()), Degraded),
+            (adopting().failing(Throttled), Healthy),
+            (adopting().vault(&good()), Healthy),
+        ] {
+            scene.settle();
+            assert_eq!(scene.verdict(), Some(verdict), "{}", scene.message());
+            assert_eq!(scene.tls_secrets(), [SECRET]);
+        }
+    }
+
+    #[test]
+    fn a_hold_shows_and_under_a_new_uri_it_degrades() {
+        for (uri, verdict) in [(WEB.to_owned(), Healthy), (format!("{WEB}x"), Degraded)] {
+            let mut scene = Scene::serving(&good()).vault(&self_signed());
+            scene.object = scene.object.annotated(URI, uri);
+            scene.settle();
+            assert_eq!(scene.verdict(), Some(verdict));
+            assert!(scene.message().contains("kvtls approve"));
+        }
+    }
+
+    #[test]
+    fn the_answer_to_a_refresh_names_an_outage() {
+        let mut scene = Scene::serving(&good()).vault_down();
+        scene.object = scene.object.annotated("kvtls.dev/refresh", "1");
+        assert_eq!(scene.settle().writes.len(), 1);
+        assert!(scene.message().contains("did not answer in time"));
+    }
+}

@@ -1,0 +1,212 @@
+//! What is said of one Secret: its entry in the record, and its part in the verdict.
+//!
+//! The verdict follows what the Secret holds, so an outage alone changes neither.
+
+use super::{
+    Awaiting, Contents, Entry, Note, Origin, Record, Rotation, RotationState, SecretStatus,
+    Serving, released_messages,
+};
+use crate::{
+    health::{Health, Verdict},
+    problem::{Problem, VaultFailure},
+    source::Source,
+};
+
+/// What bears on whether an outage is worth a write.
+pub(super) struct Occasion<'a> {
+    /// What the object says now.
+    pub recorded: &'a Record,
+    /// A refresh is about to be answered, so there is a write anyway.
+    pub answers_a_refresh: bool,
+    /// Tools wait on its Ready condition, which must not pass a URI that has never been read.
+    pub has_a_status: bool,
+}
+
+impl SecretStatus {
+    pub(super) fn entry(&self, occasion: &Occasion) -> Entry {
+        let flaw = self.certificate().and_then(|served| served.flaw.as_ref());
+        let problem = self
+            .obstacle
+            .as_ref()
+            .map(|obstacle| obstacle.problem())
+            .or(flaw)
+            .map(Note::about);
+        if let Some(recorded) = self.entry_that_stands(occasion) {
+            return Entry {
+                problem,
+                ..recorded.clone()
+            };
+        }
+        let cause = self
+            .cause()
+            .filter(|cause| !cause.is_an_outage() || self.records_an_outage(cause, occasion));
+        let (rotation, note) = match (&self.rotation, cause) {
+            (Some(Rotation::Pinned { pin, .. }), None) => (
+                Some(RotationState::Pinned),
+                Some(Note::new(None, &released_messages::pinned(pin))),
+            ),
+            (Some(Rotation::Stale(_)), None) => (Some(RotationState::Current), None),
+            (rotation, cause) => (
+                rotation.as_ref().map(Rotation::state),
+                cause.map(|cause| self.note_on(cause)),
+            ),
+        };
+        Entry {
+            name: self.name.clone(),
+            source: self.source.as_ref().map(Source::to_string),
+            serving: self.contents(),
+            rotation,
+            cause: note,
+            not_followed: cause
+                .and_then(Problem::request_not_followed)
+                .map(str::to_owned),
+            problem,
+        }
+    }
+
+    /// `None` when we have no way to know.
+    pub(super) fn health(&self, entry: &Entry) -> Option<Health> {
+        if let Some(obstacle) = &self.obstacle {
+            return Some(Health::degraded(obstacle.problem()));
+        }
+        if let Serving::Issued { health, .. } = &self.serving {
+            return Some(health.clone());
+        }
+        self.rotation.as_ref()?;
+        Some(match &self.serving {
+            Serving::Bundle(bundle) => {
+                let health = match (&entry.cause, bundle.is_good) {
+                    (Some(cause), true) => released_messages::bundle_stopped(&cause.message),
+                    (None, true) if bundle.is_alone => {
+                        Health::new(Verdict::Healthy, Health::CAS_IN_PLACE)
+                    }
+                    (None, true) => Health::healthy(),
+                    (Some(cause), false) => Health::new(Verdict::Degraded, &cause.message),
+                    (None, false) => Health::new(Verdict::Progressing, "waiting for the CAs"),
+                };
+                // Nor is a repair that is about to be made a reason to overturn the verdict.
+                Health {
+                    is_provisional: self.awaiting.is_some(),
+                    ..health
+                }
+            }
+            _ if self.is_good() => health_with_a_good_certificate(entry),
+            _ => self.health_without_a_good_certificate(entry),
+        })
+    }
+
+    fn health_without_a_good_certificate(&self, entry: &Entry) -> Health {
+        let cause = if is_only_pinned(entry) {
+            None
+        } else {
+            entry.cause.clone()
+        };
+        let note = cause
+            .or(entry.problem.clone())
+            .or_else(|| self.problems.first().map(Note::about));
+        match (note, self.awaiting) {
+            (Some(note), None) => Health::new(Verdict::Degraded, &note.message),
+            _ => {
+                let source = self
+                    .source
+                    .as_ref()
+                    .map(Source::to_string)
+                    .unwrap_or_default();
+                Health::new(Verdict::Progressing, &format!("waiting for {source}")).provisional()
+            }
+        }
+    }
+
+    /// While the vault says nothing, what was recorded stays. Else a restart or an outage would write.
+    fn entry_that_stands<'a>(&self, occasion: &Occasion<'a>) -> Option<&'a Entry> {
+        let is_told = self
+            .cause()
+            .is_some_and(|cause| !cause.is_an_outage() || occasion.answers_a_refresh);
+        let is_in_an_outage = !is_told && self.problems.iter().any(Problem::is_an_outage);
+        if self.awaiting != Some(Awaiting::Vault) && !is_in_an_outage {
+            return None;
+        }
+        let recorded = match self.serving {
+            Serving::Bundle(_) => occasion.recorded.ca_bundle()?,
+            _ => occasion.recorded.secret(&self.name)?,
+        };
+        let is_pinned = matches!(self.rotation.as_ref()?, Rotation::Pinned { .. });
+        let holds_the_same = recorded.serving == self.contents()
+            || recorded.serving.is_from_elsewhere() && self.contents().is_from_elsewhere();
+        (recorded.has_stopped() && recorded.is_pinned() == is_pinned && holds_the_same)
+            .then_some(recorded)
+    }
+
+    /// An outage is recorded only where it changes the verdict, or someone has asked.
+    fn records_an_outage(&self, outage: &Problem, occasion: &Occasion) -> bool {
+        // A typo in the vault's name looks like a network error.
+        let may_be_a_typo = matches!(outage.vault_failure(), Some(VaultFailure::Network(_)));
+        occasion.answers_a_refresh
+            || match &self.serving {
+                Serving::Certificate(served) => {
+                    served.origin != Origin::Source && (may_be_a_typo || occasion.has_a_status)
+                }
+                Serving::Bundle(bundle) => !bundle.is_good,
+                _ => true,
+            }
+    }
+
+    fn note_on(&self, cause: &Problem) -> Note {
+        if self.certificate().is_none() || !self.is_good() {
+            return Note::about(cause);
+        }
+        // The message will name the Secret, so it can do without the listener.
+        let message = match cause.bare() {
+            // The Warning has the API server's words, which may differ each time.
+            Problem::WriteRefused { .. } => {
+                "the API server refuses to write it: see the Warning".to_owned()
+            }
+            _ => cause.without_its_listener().with_fix(),
+        };
+        Note::new(Some(cause.reason()), &message)
+    }
+
+    fn cause(&self) -> Option<&Problem> {
+        self.rotation.as_ref()?.cause()
+    }
+
+    fn is_good(&self) -> bool {
+        self.certificate()
+            .is_some_and(|served| served.flaw.is_none())
+    }
+
+    fn contents(&self) -> Contents {
+        match &self.serving {
+            Serving::Nothing
+            | Serving::Issued {
+                covers_its_hosts: false,
+                ..
+            } => Contents::Nothing,
+            Serving::Issued { .. } => Contents::Version,
+            Serving::Unchecked => Contents::EarlierSource,
+            Serving::Bundle(_) => Contents::CaBundle,
+            Serving::Certificate(served) => match served.origin {
+                Origin::Source => Contents::Version,
+                Origin::EarlierSource => Contents::EarlierSource,
+                Origin::Adopted => Contents::Adopted,
+            },
+        }
+    }
+}
+
+/// TLS works. That is Degraded only if the certificate is not the one that the object asks for, and none is coming.
+fn health_with_a_good_certificate(entry: &Entry) -> Health {
+    let Some(cause) = &entry.cause else {
+        return Health::healthy();
+    };
+    let verdict = if entry.serving.is_from_elsewhere() && !is_only_pinned(entry) {
+        Verdict::Degraded
+    } else {
+        Verdict::Healthy
+    };
+    released_messages::rotation_stopped(verdict, &entry.name, &cause.message)
+}
+
+fn is_only_pinned(entry: &Entry) -> bool {
+    entry.is_pinned() && entry.not_followed.is_none()
+}

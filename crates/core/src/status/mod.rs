@@ -1,0 +1,196 @@
+//! What state a Secret is in. It is decided once in each reconcile, and everything that kvtls says is made from it.
+//!
+//! ```text
+//! SecretStatus -+-> Report (the verdict and the Record) -> annotations, or a resource's status -> commands
+//!               +-> Warnings
+//!               +-> ObjectMetrics
+//! ```
+
+mod entry;
+mod metrics;
+mod record;
+mod released_messages;
+mod report;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use kvtls_x509::{BundleFacts, CertInfo};
+
+pub use metrics::ObjectMetrics;
+pub use record::{Contents, Entry, Note, Record, RotationState};
+pub use report::{Findings, Report};
+
+use crate::{health::Health, problem::Problem, source::Source};
+
+/// One Secret once its write has been tried. A `ca.crt` has a status of its own.
+#[derive(Default)]
+pub struct SecretStatus {
+    pub name: String,
+    /// What it should be filled from. There is none for a `ca.crt`, nor after a mistake in the object.
+    pub source: Option<Source>,
+    /// It exists, and is this object's.
+    pub is_ours: bool,
+    pub serving: Serving,
+    /// `None` unless it is ours to fill from a vault.
+    pub rotation: Option<Rotation>,
+    pub obstacle: Option<Obstacle>,
+    pub awaiting: Option<Awaiting>,
+    /// Each is a Warning for as long as it stands.
+    pub problems: Vec<Problem>,
+}
+
+/// What a proxy would get from the Secret now.
+#[derive(Default)]
+pub enum Serving {
+    #[default]
+    Nothing,
+    /// A mistake in the object leaves it in use and with no source, so it is not looked at.
+    Unchecked,
+    Certificate(ServedCertificate),
+    /// cert-manager fills it, and we go by what that says.
+    Issued {
+        health: Health,
+        covers_its_hosts: bool,
+    },
+    Bundle(ServedBundle),
+}
+
+pub struct ServedCertificate {
+    pub origin: Origin,
+    pub version: Option<Box<str>>,
+    pub info: Arc<CertInfo>,
+    /// Why it is not good enough to be Healthy.
+    pub flaw: Option<Problem>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// The URI that the object names.
+    Source,
+    EarlierSource,
+    /// It was there before kvtls was.
+    Adopted,
+}
+
+pub struct ServedBundle {
+    /// `None` when no CA is in place.
+    pub facts: Option<BundleFacts>,
+    /// It is from the spec's sources, and some CA in it is in date.
+    pub is_good: bool,
+    /// It is a KeyVaultCABundle's, with no key pair beside it.
+    pub is_alone: bool,
+}
+
+/// How a Secret stands to the vault's newest version.
+pub enum Rotation {
+    Current,
+    Pinned {
+        pin: Box<str>,
+        unless: Option<Problem>,
+    },
+    /// The cause is unknown while the vault has yet to answer.
+    Held(Option<Problem>),
+    /// The newest version cannot be read, used or written.
+    Stale(Problem),
+}
+
+/// Something other than the vault keeps the hosts from relying on the Secret.
+pub enum Obstacle {
+    /// It is not kvtls's, or cannot be made.
+    Blocked(Problem),
+    /// It is another object's, so the spec must never point at it.
+    OwnedByAnother(Problem),
+    /// Another writer keeps putting something unfit in it.
+    Overwritten(Problem),
+    /// For these places it would be a step back from what they serve now.
+    StepBack(Problem, BTreeSet<usize>),
+}
+
+/// More is about to be known.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Awaiting {
+    Vault,
+    /// Our own, which a fight with another writer has delayed.
+    Write,
+}
+
+impl SecretStatus {
+    pub fn certificate(&self) -> Option<&ServedCertificate> {
+        match &self.serving {
+            Serving::Certificate(certificate) => Some(certificate),
+            _ => None,
+        }
+    }
+
+    pub fn bundle(&self) -> Option<&ServedBundle> {
+        match &self.serving {
+            Serving::Bundle(bundle) => Some(bundle),
+            _ => None,
+        }
+    }
+
+    /// cert-manager says that the Secret is right for all its hosts.
+    pub fn is_issued(&self) -> bool {
+        matches!(
+            self.serving,
+            Serving::Issued {
+                covers_its_hosts: true,
+                ..
+            }
+        )
+    }
+
+    pub fn is_another_objects(&self) -> bool {
+        matches!(self.obstacle, Some(Obstacle::OwnedByAnother(_)))
+    }
+
+    /// The places that may not move to it yet.
+    pub fn places_held_back(&self) -> Option<&BTreeSet<usize>> {
+        match &self.obstacle {
+            Some(Obstacle::StepBack(_, places)) => Some(places),
+            _ => None,
+        }
+    }
+
+    pub fn awaits_the_vault(&self) -> bool {
+        self.awaiting == Some(Awaiting::Vault)
+    }
+
+    /// There is nothing in it yet, and no answer from the vault either.
+    pub fn is_pending(&self) -> bool {
+        self.awaits_the_vault()
+            && !self.is_ours
+            && self.obstacle.is_none()
+            && self.certificate().is_none()
+    }
+}
+
+impl Rotation {
+    pub fn state(&self) -> RotationState {
+        match self {
+            Self::Current => RotationState::Current,
+            Self::Pinned { .. } => RotationState::Pinned,
+            Self::Held(_) => RotationState::Held,
+            Self::Stale(_) => RotationState::Stale,
+        }
+    }
+
+    fn cause(&self) -> Option<&Problem> {
+        match self {
+            Self::Current => None,
+            Self::Pinned { unless: cause, .. } | Self::Held(cause) => cause.as_ref(),
+            Self::Stale(cause) => Some(cause),
+        }
+    }
+}
+
+impl Obstacle {
+    pub fn problem(&self) -> &Problem {
+        match self {
+            Self::Blocked(problem)
+            | Self::OwnedByAnother(problem)
+            | Self::Overwritten(problem)
+            | Self::StepBack(problem, _) => problem,
+        }
+    }
+}
