@@ -27,6 +27,8 @@ pub(crate) const PAGE_SIZE: u32 = 100;
 /// Longer than an admission webhook gets by default, so that its failure reaches us with its name.
 const DEADLINE: Duration = Duration::from_secs(15);
 
+pub(crate) const FORBIDDEN: &str = "RBAC does not let you read that";
+
 /// One pool of connections to the API server.
 pub(crate) struct Cluster {
     config: Config,
@@ -354,10 +356,14 @@ impl ApiError {
         }
     }
 
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
     /// For a reader that can do without what RBAC hides, but not without the API server.
     pub(crate) fn forbidden_or_fatal(self) -> Result<&'static str, Self> {
-        if self.code() == Some(403) {
-            Ok("RBAC does not let you read that")
+        if self.is_forbidden() {
+            Ok(FORBIDDEN)
         } else {
             Err(self)
         }

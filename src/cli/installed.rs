@@ -1,17 +1,19 @@
-//! The operator's settings as its Deployment has them, so that a command decides as the operator does.
+//! The operator's settings as its Deployment has them, for `explain`, and for objects on which it has recorded nothing.
 
 use std::{path::Path, sync::Arc};
 
 use kube::api::ListParams;
 use kvtls_core::{
-    plan::{AccessPolicy, Plan, PlanInputs, Planner},
+    health::Verdict,
+    plan::{AccessPolicy, Plan, PlanInputs, Planner, Scope},
     resources::{ApiType, IngressClass, Kind, Object, Untyped},
     settings::Settings,
+    status::Report,
 };
 use kvtls_x509::Trust;
 use serde_json::Value;
 
-use super::{Failure, inferred};
+use super::{Failure, inferred, inventory::Listed};
 use crate::{cluster::Cluster, operator::FromFile};
 
 const SELECTOR: &str = "app.kubernetes.io/name=kvtls";
@@ -34,6 +36,17 @@ pub(super) struct Instance {
     pub origin: String,
     pub is_assumed: bool,
     pub is_stopped: bool,
+}
+
+pub(super) struct Planned<'a> {
+    pub instance: &'a Instance,
+    /// `None` when that instance does not watch the object.
+    pub plan: Option<Plan>,
+    /// The plan rests on settings or IngressClasses that could not be seen.
+    pub is_guess: bool,
+    /// What the instance's settings say of the object, if the operator has recorded otherwise. The plan is then the one
+    /// that fits the record.
+    pub disagreement: Option<String>,
 }
 
 impl Installed {
@@ -100,43 +113,81 @@ impl Installed {
         Ok(installed)
     }
 
-    /// The instance that looks after the object, else the first. The plan is `None` if that one does not watch it.
+    /// By the instance that looks after the object, else the first.
     pub(super) fn plan(
         &self,
-        stored: &Untyped,
-        object: &Object,
+        listed: &Listed,
         parent: Option<&Object>,
         has_cert_manager: bool,
-    ) -> (&Instance, Option<Plan>) {
-        let plans = self
-            .instances
-            .iter()
-            .filter(|instance| instance.planner.settings.watches(&stored.metadata))
-            .map(|instance| {
-                let inputs = PlanInputs {
-                    ingress_classes: &self.classes,
-                    parent,
-                    policy: instance.policy.as_ref(),
-                    has_cert_manager,
-                };
-                let planner = &instance.planner;
-                let plan = planner.plan(object, &inputs);
-                let inferred = self
-                    .is_guess(instance, object, &plan)
-                    .then(|| inferred::plan(object, &planner.settings, &inputs));
-                (instance, inferred.flatten().unwrap_or(plan))
-            });
-        plans
-            .min_by_key(|(_, plan)| !plan.class.is_ours)
-            .map_or((&self.instances[0], None), |(instance, plan)| {
-                (instance, Some(plan))
-            })
+    ) -> Planned<'_> {
+        let plans = self.instances.iter().map(|instance| {
+            let inputs = PlanInputs {
+                ingress_classes: &self.classes,
+                parent,
+                policy: instance.policy.as_ref(),
+                has_cert_manager,
+            };
+            self.plan_by(instance, listed, inputs)
+        });
+        let rank = |planned: &Planned| match &planned.plan {
+            Some(plan) => (false, !plan.class.is_ours, planned.disagreement.is_some()),
+            None => (true, true, true),
+        };
+        plans.min_by_key(rank).expect("there is always an instance")
     }
 
-    /// Whether something that cannot be seen might give the object another class, or another answer about it.
-    pub(super) fn is_guess(&self, instance: &Instance, object: &Object, plan: &Plan) -> bool {
-        let needs_classes = object.id.kind == Kind::Ingress && !plan.class.is_ours;
-        instance.is_assumed || (needs_classes && !self.sees_classes)
+    fn plan_by<'a>(
+        &self,
+        instance: &'a Instance,
+        listed: &Listed,
+        inputs: PlanInputs,
+    ) -> Planned<'a> {
+        let (object, planner) = (&*listed.object, &instance.planner);
+        let is_watched = planner
+            .settings
+            .watches(object.id.key.namespace(), &listed.labels);
+        let plan = is_watched.then(|| planner.plan(object, &inputs));
+        let needs_classes = object.id.kind == Kind::Ingress
+            && plan.as_ref().is_some_and(|plan| !plan.class.is_ours);
+        if instance.is_assumed || needs_classes && !self.sees_classes {
+            let plan = inferred::plan(object, &planner.settings, &inputs).or(plan);
+            let is_guess =
+                instance.is_assumed || plan.as_ref().is_some_and(|plan| !plan.class.is_ours);
+            return Planned {
+                instance,
+                plan,
+                is_guess,
+                disagreement: None,
+            };
+        }
+        // The operator's verdict outranks settings that it may not be running with, as during a rollout.
+        if let Some(disagreement) = listed
+            .report()
+            .and_then(|report| disagreement(report, plan.as_ref()))
+            && let Some(inferred) = inferred::plan(
+                object,
+                &planner.settings,
+                &PlanInputs {
+                    policy: None,
+                    ..inputs
+                },
+            )
+            && inferred.scope == Scope::Managed
+            && inferred.problems.is_empty()
+        {
+            return Planned {
+                instance,
+                plan: Some(inferred),
+                is_guess: false,
+                disagreement: Some(disagreement),
+            };
+        }
+        Planned {
+            instance,
+            plan,
+            is_guess: false,
+            disagreement: None,
+        }
     }
 
     async fn read(&mut self, cluster: &Cluster, deployment: &Untyped) -> Result<Instance, String> {
@@ -205,6 +256,16 @@ impl Installed {
             ));
         }
         value
+    }
+}
+
+fn disagreement(report: &Report, plan: Option<&Plan>) -> Option<String> {
+    match plan {
+        None => Some("it is outside --watch-namespaces or --label-selector".to_owned()),
+        Some(plan) if !plan.class.is_ours => Some(format!("its class {}", plan.class)),
+        Some(plan) if plan.scope == Scope::Nothing => Some("it has not opted in".to_owned()),
+        Some(_) if report.health.verdict == Verdict::Degraded => None,
+        Some(plan) => plan.problems.first().map(ToString::to_string),
     }
 }
 

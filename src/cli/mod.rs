@@ -10,6 +10,7 @@ mod health;
 mod inferred;
 mod input;
 mod installed;
+mod inventory;
 mod output;
 mod plan;
 mod refresh;
@@ -17,7 +18,6 @@ mod release;
 mod run;
 mod status;
 mod strict;
-mod surroundings;
 mod target;
 mod verify;
 mod versions;
@@ -49,6 +49,23 @@ Examples:
   kvtls rollback ingress/web -n shop   undo a bad upload
   helm template . | kvtls plan -f -    catch mistakes before they deploy
   kvtls check -f web.pfx               check a certificate before you upload it";
+
+/// The commands, by what people come to do.
+const TASKS: [(&str, &[&str]); 4] = [
+    (
+        "See what is served",
+        &["status", "explain", "verify", "certificates", "history"],
+    ),
+    (
+        "Change which version is served",
+        &["refresh", "rollback", "pause", "resume", "approve"],
+    ),
+    ("Check files, with no cluster", &["plan", "check", "health"]),
+    (
+        "Run and set up kvtls",
+        &["run", "release", "crds", "completions"],
+    ),
+];
 
 #[derive(Subcommand)]
 enum Command {
@@ -114,7 +131,7 @@ pub fn main() -> ExitCode {
     let is_plugin = Path::new(&program)
         .file_stem()
         .is_some_and(|name| name == "kubectl-kvtls");
-    let matches = Cli::command()
+    let matches = with_commands_by_task(Cli::command())
         .bin_name(if is_plugin { "kubectl kvtls" } else { "kvtls" })
         .get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -131,6 +148,34 @@ pub fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "error: {}", text::printable(&message));
         code.into()
     })
+}
+
+/// clap lists all commands under one heading.
+fn with_commands_by_task(cli: clap::Command) -> clap::Command {
+    let (header, literal) = (
+        cli.get_styles().get_header(),
+        cli.get_styles().get_literal(),
+    );
+    let mut groups = String::new();
+    for (task, names) in TASKS {
+        groups += &format!("{header}{task}:{header:#}\n");
+        for command in names.iter().filter_map(|name| cli.find_subcommand(name)) {
+            let about = command.get_about().unwrap_or_default();
+            let aliases: String = command
+                .get_visible_aliases()
+                .map(|alias| format!(" [alias: {alias}]"))
+                .collect();
+            groups += &format!(
+                "  {literal}{:14}{literal:#}{about}{aliases}\n",
+                command.get_name()
+            );
+        }
+        groups.push('\n');
+    }
+    let options = format!("{header}Options:{header:#}\n{{options}}");
+    cli.help_template(format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{groups}{options}{{after-help}}"
+    ))
 }
 
 async fn execute(
@@ -162,5 +207,20 @@ async fn execute(
             clap_complete::generate(shell, &mut Cli::command(), "kvtls", &mut script);
             output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_has_each_command_under_one_task() {
+        let cli = Cli::command();
+        let mut commands: Vec<_> = cli.get_subcommands().map(clap::Command::get_name).collect();
+        let mut listed = TASKS.map(|(_, names)| names).concat();
+        commands.sort_unstable();
+        listed.sort_unstable();
+        assert_eq!(listed, commands);
     }
 }

@@ -206,7 +206,11 @@ impl World {
                 object.id
             ));
         }
-        if !self.planner.settings.watches(&metadata) {
+        if !self
+            .planner
+            .settings
+            .watches(&metadata.namespace, &metadata.labels)
+        {
             return Ok(None);
         }
         let object = Arc::new(object);

@@ -7,15 +7,16 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
     annotations,
-    health::{Health, Verdict},
+    health::Verdict,
     resources::{ApiType, Kind},
     settings,
+    status::Report,
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Connection, Exit, Failure, installed::Installed, output, target};
-use crate::cluster::{Cluster, Receipt, Write};
+use super::{Connection, Exit, Failure, inventory::View, output, target};
+use crate::cluster::{Receipt, Write};
 
 const POLL: Duration = Duration::from_millis(250);
 const CONCURRENCY: usize = 16;
@@ -42,30 +43,27 @@ pub(super) struct Refresh {
 impl Refresh {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
         let objects = target::parse_several(&self.objects)?;
-        let cluster = connection.open().await?;
-        let installed = Installed::find(&cluster).await?;
+        let view = View::open(connection).await?;
         let refresh = async |(kind, name): &(Kind, String)| {
             let prefix = match objects.len() {
                 1 => String::new(),
                 _ => format!("{}/{name}: ", kind.name().to_ascii_lowercase()),
             };
-            (
-                prefix,
-                self.refresh(*kind, name, &cluster, &installed).await,
-            )
+            (prefix, self.refresh(*kind, name, &view).await)
         };
         let mut results = stream::iter(&objects).map(refresh).buffered(CONCURRENCY);
         let mut exit = ExitCode::SUCCESS;
         while let Some((prefix, result)) = results.next().await {
             match &result {
-                Ok(health) => {
+                Ok(Report { health, .. }) => {
                     let verdict = output::coloured(health.verdict.name(), Some(health.verdict));
                     output::print(&format!("{prefix}{verdict} {}\n", health.message))?;
                 }
                 Err(failure) => output::remark(&format!("error: {prefix}{}", failure.message)),
             }
-            let is_well = |health: Health| {
-                health.verdict == Verdict::Healthy && !(self.strict && health.stop().is_some())
+            let is_well = |report: Report| {
+                report.health.verdict == Verdict::Healthy
+                    && !(self.strict && report.stop().is_some())
             };
             if !result.is_ok_and(is_well) {
                 exit = ExitCode::FAILURE;
@@ -74,25 +72,19 @@ impl Refresh {
         Ok(exit)
     }
 
-    async fn refresh(
-        &self,
-        kind: Kind,
-        name: &str,
-        cluster: &Cluster,
-        installed: &Installed,
-    ) -> Result<Health, Failure> {
-        let (stored, mut object) = target::fetch(cluster, kind, name).await?;
+    async fn refresh(&self, kind: Kind, name: &str, view: &View) -> Result<Report, Failure> {
+        let cluster = &view.cluster;
+        let mut listed = target::fetch(cluster, kind, name).await?;
+        listed.expect(view, None).await?;
+        let mut object = listed.object.clone();
         let advice = format!(
             "try kvtls explain {} -n {}",
             object.id.as_argument(),
             object.id.key.namespace()
         );
-        let (instance, plan) = installed.plan(&stored, &object, None, true);
-        // Without its parent, or the operator's settings, an object's class cannot be judged here.
-        let may_be_ours = instance.is_assumed
-            || object.parent().is_some()
-            || plan.is_some_and(|plan| plan.class.is_ours);
-        if Health::recorded(&object).is_none() && !(may_be_ours && object.has_opted_in()) {
+        // Without its parent, a ListenerSet's class cannot be judged here.
+        let may_be_ours = listed.may_be_managed() || object.parent().is_some();
+        if listed.report().is_none() && !(may_be_ours && object.has_opted_in()) {
             return Err(Failure::other(format!(
                 "{} is not managed by kvtls; {advice}",
                 object.id
@@ -107,7 +99,7 @@ impl Refresh {
             .write::<Receipt>(ApiType::Managed(kind), &object.id.key, Write::Merge(patch))
             .await?;
         loop {
-            (_, object) = target::fetch(cluster, kind, name).await?;
+            object = target::fetch(cluster, kind, name).await?.object;
             // Someone else's later request replaces ours, and its answer is as good.
             let asked = object.annotations.raw(annotations::REFRESH);
             if asked.is_some() && asked == object.annotations.raw(annotations::REFRESHED) {
@@ -121,7 +113,7 @@ impl Refresh {
             }
             sleep(POLL).await;
         }
-        Health::recorded(&object)
+        Report::recorded(&object)
             .ok_or_else(|| Failure::other(format!("no health is recorded; {advice}")))
     }
 }

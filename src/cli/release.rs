@@ -1,6 +1,6 @@
 //! `kvtls release`
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use clap::Args;
 use futures::{StreamExt, stream};
@@ -64,8 +64,10 @@ impl Release {
             (Vec::new(), Vec::new())
         };
         for (kind, name) in named {
-            let (stored, _) = target::fetch(&cluster, kind, &name).await?;
-            found.extend(releasable(kind, &stored, self.restore));
+            let object = Arc::unwrap_or_clone(target::fetch(&cluster, kind, &name).await?.object);
+            if is_releasable(&object, self.restore) {
+                found.push(object);
+            }
         }
         self.classes.retain(&mut found, &cluster).await?;
         self.release_all(found, failures, &cluster).await
@@ -173,9 +175,15 @@ impl Release {
 }
 
 fn releasable(kind: Kind, stored: &Untyped, restores: bool) -> Option<Object> {
-    let object = stored.object(kind).ok()?;
+    stored
+        .object(kind)
+        .ok()
+        .filter(|object| is_releasable(object, restores))
+}
+
+fn is_releasable(object: &Object, restores: bool) -> bool {
     let has_a_way_back = restores && object.annotations.raw(annotations::PREVIOUS_TLS).is_some();
-    (has_a_way_back || !object.release().is_empty()).then_some(object)
+    has_a_way_back || !object.release().is_empty()
 }
 
 async fn release(cluster: &Cluster, listed: &Object, restores: bool) -> Result<(), String> {

@@ -9,7 +9,7 @@ use kvtls_core::{
     text::quoted,
 };
 
-use super::{Failure, output};
+use super::{Failure, inventory::Listed, output};
 use crate::cluster::Cluster;
 
 #[derive(Args)]
@@ -74,11 +74,7 @@ pub(super) fn warn_of_a_restart(object: &Object) {
 }
 
 /// The object in the cluster's default namespace, which `-n` sets.
-pub(super) async fn fetch(
-    cluster: &Cluster,
-    kind: Kind,
-    name: &str,
-) -> Result<(Untyped, Object), Failure> {
+pub(super) async fn fetch(cluster: &Cluster, kind: Kind, name: &str) -> Result<Listed, Failure> {
     let id = ObjectId {
         kind,
         key: Key::new(cluster.default_namespace(), name),
@@ -93,9 +89,5 @@ pub(super) async fn fetch(
     }
     let stored = stored
         .ok_or_else(|| Failure::other(format!("{id} does not exist; check the name and -n")))?;
-    let object = stored.object(kind);
-    Ok((
-        stored,
-        object.map_err(|error| Failure::other(format!("cannot read {id}: {error}")))?,
-    ))
+    Listed::read(kind, stored).map_err(|error| Failure::other(format!("cannot read {id}: {error}")))
 }

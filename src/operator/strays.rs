@@ -68,7 +68,9 @@ async fn find(
     let mut strays = Vec::new();
     let note = |Untyped { metadata, .. }| {
         if metadata.annotation(annotations::SELECTOR) == Some(selector)
-            && !ctx.settings().watches(&metadata)
+            && !ctx
+                .settings()
+                .watches(&metadata.namespace, &metadata.labels)
         {
             strays.push(ObjectId {
                 kind,
@@ -133,6 +135,7 @@ async fn release(ctx: &Context, id: &ObjectId) -> Result<Released, ApiError> {
 /// One that records another selector has been taken over by another instance already.
 fn is_a_stray(ctx: &Context, metadata: &Metadata) -> bool {
     let recorded = metadata.annotation(annotations::SELECTOR);
-    !ctx.settings().watches(metadata)
+    !ctx.settings()
+        .watches(&metadata.namespace, &metadata.labels)
         && (recorded.is_none() || recorded == ctx.settings().selector_text().as_deref())
 }

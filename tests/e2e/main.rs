@@ -25,6 +25,7 @@ mod playground;
 mod rotation;
 mod rule;
 mod soak;
+mod status;
 mod telemetry;
 mod tenancy;
 mod upgrade;

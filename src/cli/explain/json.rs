@@ -3,7 +3,7 @@
 use kvtls_core::{plan::Slot, problem::Problem};
 use serde_json::{Value, json};
 
-use super::{Findings, Notice, SecretFinding};
+use super::{Findings, PastEvent, SecretFinding};
 
 impl Findings<'_> {
     pub(super) fn json(&self) -> Value {
@@ -12,12 +12,12 @@ impl Findings<'_> {
         let is_managed = plan.is_some_and(|plan| plan.class.is_ours);
         let slots = plan.into_iter().flat_map(|plan| &plan.slots);
         let problem = |problem: &Problem| json!({"reason": problem.reason(), "message": problem.to_string(), "fix": problem.fix()});
-        let warning = |notice: &Notice| json!({"reason": notice.reason, "message": notice.note, "time": notice.at});
+        let warning = |event: &PastEvent| json!({"reason": event.reason, "message": event.note, "time": event.at});
         json!({
             "kind": id.kind,
             "namespace": id.key.namespace(),
             "name": id.key.name(),
-            "settings": {"seen": !self.instance.is_assumed, "message": self.instance.origin},
+            "settings": {"seen": !self.instance.is_assumed, "message": self.instance.origin, "disagreement": self.disagreement},
             "class": {
                 "name": plan.and_then(|plan| plan.class.name.as_ref()),
                 "managed": (!self.is_class_unproven()).then_some(is_managed),
@@ -25,8 +25,9 @@ impl Findings<'_> {
             },
             "secrets": Vec::from_iter(slots.zip(&self.secrets).map(secret)),
             "problems": Vec::from_iter(self.problems().map(problem)),
-            "health": self.recorded.as_ref().map(|health| health.verdict),
-            "message": self.recorded.as_ref().map(|health| &health.message),
+            "health": self.health().map(|health| health.verdict),
+            "message": self.health().map(|health| &health.message),
+            "status": self.recorded.map(|report| &report.record),
             "warnings": Vec::from_iter(self.warnings().map(warning)),
             "notSeen": self.unseen,
             "nextStep": self.next_step(),

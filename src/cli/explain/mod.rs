@@ -11,29 +11,30 @@ use clap::Args;
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 use kube::api::ListParams;
 use kvtls_core::{
+    annotations,
     decide::{
         self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, VaultSlot,
         write::Output,
     },
     health::Health,
     key::Key,
-    plan::Plan,
+    plan::{Plan, Proxy},
     problem::Problem,
-    resources::{self, ApiType, BundleTarget, Guarded, Kind, Object, Secret, Versions},
+    resources::{ApiType, BundleTarget, Guarded, Kind, Object, Secret, Versions},
     source::Source,
-    status::Serving,
+    status::{Report, Serving},
 };
 use kvtls_x509::CertInfo;
 use serde::de::DeserializeOwned;
 
 use super::{
     Connection, Exit, Failure,
-    installed::{Installed, Instance},
+    installed::{Instance, Planned},
+    inventory::{Hosts, Reach, View},
     output::{self, TextFormat},
-    surroundings::Surroundings,
     target::{self, Target},
 };
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, FORBIDDEN};
 
 /// Show each step of the decision for one object, and what to do next
 #[derive(Args)]
@@ -51,21 +52,23 @@ pub(super) struct Explain {
 
 struct Findings<'a> {
     object: &'a Object,
-    misspelt: Vec<&'a str>,
+    misspelt: &'a [String],
     instance: &'a Instance,
     /// `None` when the operator does not watch the object.
     plan: Option<Plan>,
     /// The plan rests on settings or IngressClasses that could not be seen.
     is_guess: bool,
+    /// What the Deployment's settings say of the object, where the operator has recorded otherwise.
+    disagreement: Option<String>,
     /// One for each slot.
     secrets: Vec<SecretFinding>,
-    /// With other objects, over its hosts.
-    conflicts: Vec<Problem>,
+    /// With other objects, over its hosts, if that can be told.
+    conflicts: Option<Vec<Problem>>,
     /// What holds its `ca.crt`, if it asks for one and that can be seen.
     bundle_target: Option<Option<BundleTarget>>,
-    recorded: Option<Health>,
+    recorded: Option<&'a Report>,
     /// Newest first.
-    notices: Vec<Notice>,
+    events: Vec<PastEvent>,
     unseen: Vec<String>,
     now: Timestamp,
 }
@@ -81,7 +84,7 @@ struct SecretFinding {
 }
 
 /// One of our Events.
-struct Notice {
+struct PastEvent {
     is_warning: bool,
     reason: String,
     note: String,
@@ -96,57 +99,57 @@ struct Reader<'a> {
 
 impl Explain {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
-        let ((kind, name), cluster) = (self.target.parse()?, connection.open().await?);
-        let (stored, object) = target::fetch(&cluster, kind, &name).await?;
-        let installed = Installed::find(&cluster).await?;
+        let (kind, name) = self.target.parse()?;
+        let view = View::open(connection).await?;
+        let cluster = &view.cluster;
+        let listed = target::fetch(cluster, kind, &name).await?;
+        let object = &*listed.object;
+        let installed = view.installed().await?;
         let now = Timestamp::now();
         let mut reader = Reader {
-            cluster: &cluster,
+            cluster,
             unseen: installed.unseen.clone(),
         };
-
-        let parent = match object.parent() {
-            Some(parent) => reader
-                .get::<Guarded<Object>>(ApiType::Managed(Kind::Gateway), &parent.key)
-                .await?
-                .flatten(),
-            None => None,
-        };
-        let parent = parent.and_then(|parent| parent.value);
-        let has_cert_manager = cluster.serves(ApiType::Certificate).await;
-        let (instance, plan) =
-            installed.plan(&stored, &object, parent.as_deref(), has_cert_manager);
-        let secrets = match &plan {
-            Some(plan) => reader.secrets(&object, plan, instance, now).await?,
-            None => Vec::new(),
-        };
-        // With assumed settings the others' plans may be wrong, and the Warnings have to do.
-        let mut conflicts = Vec::new();
-        if let Some(plan) = plan
-            .as_ref()
-            .filter(|plan| !kind.is_custom() && !plan.slots.is_empty() && !instance.is_assumed)
-        {
-            let surroundings = Surroundings::look(&cluster, &installed).await?;
-            conflicts = surroundings.conflicts(&object, plan);
-            reader.unseen.extend(surroundings.unseen);
+        if Report::is_unreadable_on(object) {
+            reader.unseen.push(format!(
+                "{}: it cannot be read, and a running operator writes it again",
+                annotations::STATUS
+            ));
         }
-        let bundle_target = reader.bundle_target(&object).await?;
-        let notices = reader.notices(&object).await?;
-        let recorded = Health::recorded(&object);
-        let misspelt = resources::misspelt_keys(&stored.metadata, &stored.spec);
-        let findings = Findings {
-            object: &object,
-            misspelt,
+
+        let parent = reader.parent(object).await?;
+        let has_cert_manager = cluster.serves(ApiType::Certificate).await;
+        let Planned {
             instance,
-            is_guess: plan
-                .as_ref()
-                .is_some_and(|plan| installed.is_guess(instance, &object, plan)),
             plan,
+            is_guess,
+            disagreement,
+        } = installed.plan(&listed, parent.as_deref(), has_cert_manager);
+        let mut secrets = Vec::new();
+        let mut conflicts = None;
+        if let Some(plan) = &plan {
+            secrets = reader.secrets(object, plan, instance, now).await?;
+            // With assumed settings the others' plans may be wrong.
+            if !instance.is_assumed {
+                conflicts = Some(
+                    reader
+                        .conflicts(object, plan, &view, has_cert_manager)
+                        .await?,
+                );
+            }
+        }
+        let findings = Findings {
+            object,
+            misspelt: &listed.misspelt,
+            instance,
+            plan,
+            is_guess,
+            disagreement,
             secrets,
             conflicts,
-            bundle_target,
-            recorded,
-            notices,
+            bundle_target: reader.bundle_target(object).await?,
+            recorded: listed.report().map(Arc::as_ref),
+            events: reader.events(object).await?,
             unseen: reader.unseen,
             now,
         };
@@ -177,6 +180,41 @@ impl Reader<'_> {
                 Ok(None)
             }
         }
+    }
+
+    async fn parent(&mut self, object: &Object) -> Result<Option<Arc<Object>>, Failure> {
+        let Some(parent) = object.parent() else {
+            return Ok(None);
+        };
+        let seen = self
+            .get::<Guarded<Object>>(ApiType::Managed(Kind::Gateway), &parent.key)
+            .await?;
+        Ok(seen.flatten().and_then(|parent| parent.value))
+    }
+
+    async fn conflicts(
+        &mut self,
+        object: &Object,
+        plan: &Plan,
+        view: &View,
+        has_cert_manager: bool,
+    ) -> Result<Vec<Problem>, Failure> {
+        if plan.slots.is_empty() || Proxy::of(object, plan).is_none() {
+            return Ok(Vec::new());
+        }
+        let inventory = view.inventory(Reach::AsWideAsAllowed).await?;
+        if inventory
+            .gaps
+            .hides_other_namespaces(ApiType::Managed(Kind::Ingress))
+        {
+            self.unseen.push(format!(
+                "objects in other namespaces with the same hosts: {FORBIDDEN}"
+            ));
+        }
+        Ok(
+            Hosts::of(&inventory, view.installed().await?, has_cert_manager)
+                .conflicts(object, plan),
+        )
     }
 
     /// Observes what can be seen without the vault, and has it judged by the operator's own decisions.
@@ -251,18 +289,18 @@ impl Reader<'_> {
         Ok(findings)
     }
 
-    async fn notices(&mut self, object: &Object) -> Result<Vec<Notice>, Failure> {
+    async fn events(&mut self, object: &Object) -> Result<Vec<PastEvent>, Failure> {
         let ours = ListParams::default().fields(&format!(
             "involvedObject.uid={},reportingComponent=kvtls",
             object.uid
         ));
-        let mut notices = Vec::new();
+        let mut events = Vec::new();
         let note = |event: Event| {
             let is_warning = event.type_.as_deref() == Some("Warning");
             let at = event.event_time.map(|time| time.0);
             let reason = event.reason.unwrap_or_default();
             let note = event.message.unwrap_or_default();
-            notices.extend(at.map(|at| Notice {
+            events.extend(at.map(|at| PastEvent {
                 is_warning,
                 reason,
                 note,
@@ -277,7 +315,7 @@ impl Reader<'_> {
             self.unseen
                 .push(format!("Events: {}", error.forbidden_or_fatal()?));
         }
-        notices.sort_by_key(|notice| std::cmp::Reverse(notice.at));
-        Ok(notices)
+        events.sort_by_key(|event| std::cmp::Reverse(event.at));
+        Ok(events)
     }
 }

@@ -11,14 +11,6 @@ use kvtls_core::{
 use super::Findings;
 use crate::cli::output;
 
-/// What only the operator can know while TLS is still being served, so it shows nowhere but in a Warning.
-const HIDDEN: [Reason; 5] = [
-    Reason::CertificateNotServed,
-    Reason::CertificateUnavailable,
-    Reason::CertificateInvalid,
-    Reason::HostNotCovered,
-    Reason::TlsContested,
-];
 /// A standing Warning is repeated every 30 minutes.
 const STANDING_SECONDS: i64 = 35 * 60;
 
@@ -34,7 +26,9 @@ impl Findings<'_> {
             Self::waiting,
             Self::stopped_rotation,
             Self::host_conflict,
-            Self::hidden_warning,
+            Self::recorded_warning,
+            Self::unrecorded_warning,
+            Self::disagreement,
         ];
         let step = steps.iter().find_map(|step| step(self));
         let reservation = if self.unseen.is_empty() {
@@ -94,7 +88,7 @@ impl Findings<'_> {
             Some(plan) if !plan.class.is_ours => {
                 format!("Give it a class that kvtls manages, or add its class to {flag}.")
             }
-            Some(_) if self.object.places().is_empty() && !self.object.id.kind.is_custom() => {
+            Some(_) if self.object.lacks_a_tls_listener() => {
                 "Add a listener that terminates TLS, such as one with protocol HTTPS.".to_owned()
             }
             Some(Plan { scope: Scope::Nothing, .. })
@@ -102,17 +96,14 @@ impl Findings<'_> {
             {
                 "cert-manager is off as a source: set the chart's useIngressTls to default_off.".to_owned()
             }
-            Some(Plan { scope: Scope::Nothing, .. }) => {
-how_to_opt_in()
-            }
+            Some(Plan { scope: Scope::Nothing, .. }) => how_to_opt_in(),
             Some(plan) => fix(plan.problems.first()?),
         })
     }
 
     fn recorded_degraded(&self) -> Option<String> {
         let message = &self
-            .recorded
-            .as_ref()
+            .health()
             .filter(|health| health.verdict == Verdict::Degraded)?
             .message;
         let issuer = self.secrets.iter().any(|secret| {
@@ -153,7 +144,7 @@ how_to_opt_in()
     }
 
     fn waiting(&self) -> Option<String> {
-        match &self.recorded {
+        match self.health() {
             Some(health) if health.verdict == Verdict::Progressing => {
                 Some(match self.plan.as_ref().is_some_and(Plan::uses_issuers) {
                     true => self.ask_cert_manager(&health.message),
@@ -178,30 +169,45 @@ how_to_opt_in()
     }
 
     fn stopped_rotation(&self) -> Option<String> {
-        let health = self.recorded.as_ref()?;
-        health.stop().map(|_| sentence(&health.message))
+        let report = self.recorded?;
+        report.stop().map(|_| sentence(&report.health.message))
     }
 
     fn host_conflict(&self) -> Option<String> {
-        self.conflicts.first().map(fix)
+        self.conflicts.as_ref()?.first().map(fix)
     }
 
-    fn hidden_warning(&self) -> Option<String> {
-        let newest = self
-            .notices
+    /// One that leaves the verdict alone, such as the probe's.
+    fn recorded_warning(&self) -> Option<String> {
+        self.recorded?
+            .record
+            .problems
             .first()
-            .filter(|notice| self.now.duration_since(notice.at).as_secs() < STANDING_SECONDS)?;
+            .map(|note| sentence(&note.message))
+    }
+
+    /// An Event does not say when its cause has ended, so it counts only where nothing else can tell: a Gateway of Istio's
+    /// has no fresh record, and a conflict over a host shows only with the operator's settings.
+    fn unrecorded_warning(&self) -> Option<String> {
+        let newest = self.events.first()?;
+        let is_recent = self.now.duration_since(newest.at).as_secs() < STANDING_SECONDS;
+        let is = |reason: Reason| newest.reason == reason.to_string();
+        let is_unrecorded =
+            newest.is_warning && self.object.restarts_on_edit && !is(Reason::GatewayRestartsOnEdit)
+                || self.conflicts.is_none() && is(Reason::HostConflict);
         let when = output::relative(newest.at, self.now);
-        let is_hidden = HIDDEN
-            .iter()
-            .chain(self.instance.is_assumed.then_some(&Reason::HostConflict))
-            .any(|reason| reason.to_string() == newest.reason);
-        is_hidden.then(|| {
+        (is_recent && is_unrecorded).then(|| {
             format!(
-                "TLS is being served. Unless the Warning of {when} has been seen to: {}.",
+                "Nothing records whether the Warning of {when} still stands: {}.",
                 newest.note
             )
         })
+    }
+
+    fn disagreement(&self) -> Option<String> {
+        self.disagreement.as_ref().map(|_| {
+        "The operator runs with other settings than its Deployment's, as during a rollout, or has yet to see an edit. Check that the Deployment's are meant.".to_owned()
+    })
     }
 
     fn ask_cert_manager(&self, message: &str) -> String {

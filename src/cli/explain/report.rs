@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use kvtls_core::{
     annotations::{self, Annotations},
+    health::Health,
     plan::{Plan, Slot},
     problem::Problem,
     text::{listed, quoted},
 };
 use kvtls_x509::CertInfo;
 
-use super::{Findings, Notice, SecretFinding};
+use super::{Findings, PastEvent, SecretFinding};
 use crate::cli::{chain, output};
 
 const MAX_CHAINS: usize = 5;
@@ -37,21 +38,16 @@ impl Findings<'_> {
             .problems()
             .filter(|problem| !step.contains(&problem.to_string()));
         let health = self
-            .recorded
-            .as_ref()
+            .health()
             .map(|health| labelled(health.verdict.to_string(), &health.message));
-        let warning = |notice: &Notice| {
+        let warning = |event: &PastEvent| {
             labelled(
-                format!(
-                    "{} {}",
-                    notice.reason,
-                    output::relative(notice.at, self.now)
-                ),
-                &notice.note,
+                format!("{} {}", event.reason, output::relative(event.at, self.now)),
+                &event.note,
             )
         };
         let sections = [
-            ("Settings", vec![self.instance.origin.clone()]),
+            ("Settings", self.settings()),
             ("Class", vec![self.class()]),
             match self.object.custom() {
                 Some(custom) => ("Spec", self.spec(custom)),
@@ -59,11 +55,10 @@ impl Findings<'_> {
             },
             (
                 "Hosts",
-                self.plan
-                    .iter()
-                    .filter(|_| !self.is_class_unknown())
-                    .flat_map(|plan| self.places(plan))
-                    .collect(),
+                match &self.plan {
+                    Some(plan) if !self.is_class_unknown() => self.places(plan),
+                    _ => Vec::new(),
+                },
             ),
             (
                 "Secrets",
@@ -112,14 +107,31 @@ impl Findings<'_> {
         }
     }
 
+    pub(super) fn health(&self) -> Option<&Health> {
+        self.recorded.map(|report| &report.health)
+    }
+
     pub(super) fn problems(&self) -> impl Iterator<Item = &Problem> {
-        let of_plan = self
-            .plan
-            .iter()
-            .filter(|_| self.trusts_plan())
-            .flat_map(|plan| &plan.problems);
+        let of_plan = match &self.plan {
+            Some(plan) if self.trusts_plan() => &plan.problems[..],
+            _ => &[],
+        };
         let of_slots = self.secrets.iter().flat_map(|secret| &secret.problems);
-        of_plan.chain(of_slots).chain(&self.conflicts)
+        of_plan
+            .iter()
+            .chain(of_slots)
+            .chain(self.conflicts.iter().flatten())
+    }
+
+    fn settings(&self) -> Vec<String> {
+        let disagreement = self
+            .disagreement
+            .iter()
+            .map(|what| format!("The operator has recorded otherwise, but by these {what}."));
+        [self.instance.origin.clone()]
+            .into_iter()
+            .chain(disagreement)
+            .collect()
     }
 
     fn annotations(&self) -> Vec<String> {
@@ -256,20 +268,19 @@ impl Findings<'_> {
         lines
     }
 
-    pub(super) fn warnings(&self) -> impl Iterator<Item = &Notice> {
+    pub(super) fn warnings(&self) -> impl Iterator<Item = &PastEvent> {
         let mut seen = HashSet::new();
-        self.notices
+        self.events
             .iter()
-            .filter(move |notice| notice.is_warning && seen.insert(&notice.note))
+            .filter(move |event| event.is_warning && seen.insert(&event.note))
             .take(MAX_WARNINGS)
     }
 
     fn section(&self, heading: &str, lines: &[String]) -> String {
-        let verdict = self
-            .recorded
-            .as_ref()
-            .map(|health| health.verdict)
-            .filter(|_| heading == "Health");
+        let verdict = match heading {
+            "Health" => self.health().map(|health| health.verdict),
+            _ => None,
+        };
         output::section(heading, lines, verdict)
     }
 }

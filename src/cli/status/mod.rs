@@ -8,20 +8,25 @@ use std::{collections::HashMap, process::ExitCode, time::Duration};
 use clap::{Args, ValueEnum};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::{
-    api::ListParams,
     core::{Selector, SelectorExt},
     runtime::{WatchStreamExt, watcher},
 };
 use kvtls_core::{
-    health::{Health, Verdict},
-    resources::{ApiType, Kind, Untyped},
-    settings, text,
+    annotations,
+    health::Verdict,
+    resources::{ApiType, Kind, ObjectId},
+    settings,
+    status::Report,
+    text,
 };
 use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 
-use super::{Connection, Exit, Failure, installed::Installed, output, target};
-use crate::cluster::Cluster;
+use super::{
+    Connection, Exit, Failure,
+    inventory::{Listed, Reach, View},
+    output, target,
+};
 use row::Row;
 
 /// Secrets are not watched, so that no key travels. A rotation shows after this long.
@@ -67,21 +72,13 @@ enum Format {
 impl Status {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
         let named = target::parse_several(&self.objects)?;
-        let cluster = connection.open().await?;
+        let view = View::open(connection).await?;
         for (kind, name) in &named {
-            target::fetch(&cluster, *kind, name).await?;
+            target::fetch(&view.cluster, *kind, name).await?;
         }
-        let installed = Installed::find(&cluster).await?;
-        let mut unseen = installed.unseen.clone();
-        let (mut rows, unmanaged) = self.rows(&named, &cluster, &installed, &mut unseen).await?;
-        for part in &unseen {
-            output::remark(&format!("Not seen: {part}"));
-        }
-        if !unmanaged.is_empty() {
-            output::remark(&format!(
-                "Not managed: {}. kvtls explain says why.",
-                text::listed(&unmanaged, 5)
-            ));
+        let (mut rows, remarks) = self.rows(&named, &view).await?;
+        for remark in remarks {
+            output::remark(&remark);
         }
         if rows.is_empty()
             && named.is_empty()
@@ -89,85 +86,73 @@ impl Status {
         {
             output::remark(&format!(
                 "No managed objects{}.",
-                output::in_namespace(self.namespace(&cluster))
+                output::in_namespace(view.namespace(self.all_namespaces))
             ));
         }
         let mut is_read = output::offer(&self.text(&rows, None)?)?;
         if !self.watch {
             return Ok(ExitCode::SUCCESS);
         }
-        let mut changes = self.changes(&cluster).await;
+        let mut changes = self.changes(&view).await;
         while is_read {
             let _ = timeout(LOOK_AGAIN, changes.next()).await;
             sleep(SETTLE).await;
             while changes.next().now_or_never().flatten().is_some() {}
-            let (next, _) = self
-                .rows(&named, &cluster, &installed, &mut Vec::new())
-                .await?;
+            let (next, _) = self.rows(&named, &view).await?;
             is_read = output::offer(&self.text(&next, Some(&rows))?)?;
             rows = next;
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    fn namespace<'a>(&self, cluster: &'a Cluster) -> &'a str {
-        if self.all_namespaces {
-            ""
-        } else {
-            cluster.default_namespace()
-        }
-    }
-
-    /// And each object that has no row, though it was named or has opted in.
+    /// And the lines that say what the rows leave out.
     async fn rows(
         &self,
         named: &[(Kind, String)],
-        cluster: &Cluster,
-        installed: &Installed,
-        unseen: &mut Vec<String>,
+        view: &View,
     ) -> Result<(Vec<Row>, Vec<String>), Failure> {
-        let namespace = self.namespace(cluster);
-        let records = row::records(cluster, namespace, unseen).await?;
-        let (mut rows, mut unmanaged) = (Vec::new(), Vec::new());
-        let mut gateways = HashMap::new();
         let selector = self.selector.clone().unwrap_or_default();
-        for &kind in cluster.kinds().await {
-            let note = |stored: Untyped| {
-                let Ok(object) = stored.object(kind) else {
-                    return;
-                };
-                let parent = object.parent().and_then(|id| gateways.get(&id));
-                let (instance, plan) = installed.plan(&stored, &object, parent, true);
-                // A mistake that only assumed settings show is none, if the operator has given its own verdict.
-                let is_doubtful = instance.is_assumed && Health::recorded(&object).is_some();
-                let plan = plan.filter(|plan| !is_doubtful || plan.problems.is_empty());
-                if selector.matches(&stored.metadata.labels)
-                    && (named.is_empty() || named.contains(&(kind, stored.metadata.name)))
-                {
-                    match Row::of(&object, plan, &records) {
-                        Some(row) => rows.push(row),
-                        None if !named.is_empty() || object.has_opted_in() => {
-                            unmanaged.push(object.id.to_string())
-                        }
-                        None => {}
-                    }
-                }
-                gateways.extend((kind == Kind::Gateway).then(|| (object.id.clone(), object)));
-            };
-            // A ListenerSet that has the labels needs its parent, which may not.
-            let filter = match kind {
-                Kind::Gateway => ListParams::default(),
-                _ => ListParams::default().labels_from(&selector),
-            };
-            match cluster
-                .list(ApiType::Managed(kind), namespace, filter, note)
-                .await
-            {
-                Err(error) if kind != Kind::Ingress => {
-                    unseen.push(format!("{}s: {}", kind.name(), error.forbidden_or_fatal()?))
-                }
-                result => result?,
+        let reach = Reach::Namespace(view.namespace(self.all_namespaces));
+        let inventory = view.inventory_with(reach, &selector).await?;
+        inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
+        let is_asked_for = |listed: &&Listed| {
+            let ObjectId { kind, key } = &listed.object.id;
+            selector.matches(&listed.labels)
+                && (named.is_empty() || named.contains(&(*kind, key.name().to_owned())))
+        };
+        let (mut rows, mut unmanaged, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
+        for listed in inventory.objects.values().filter(is_asked_for) {
+            let object = &listed.object;
+            if listed.is_managed() {
+                rows.push(Row::of(listed, &inventory));
+            } else if !named.is_empty() || object.has_opted_in() {
+                unmanaged.push(object.id.to_string());
             }
+            if Report::is_unreadable_on(object) {
+                unreadable.push(object.id.to_string());
+            }
+        }
+        let unseen = [
+            view.unseen_of_the_installation(),
+            &inventory.gaps.lines(|_| true),
+        ]
+        .concat();
+        let mut remarks: Vec<_> = unseen
+            .iter()
+            .map(|part| format!("Not seen: {part}"))
+            .collect();
+        if !unreadable.is_empty() {
+            remarks.push(format!(
+                "Cannot read {} on {}. A running operator writes it again.",
+                annotations::STATUS,
+                text::listed(&unreadable, 5)
+            ));
+        }
+        if !unmanaged.is_empty() {
+            remarks.push(format!(
+                "Not managed: {}. kvtls explain says why.",
+                text::listed(&unmanaged, 5)
+            ));
         }
         // No verdict at all ranks with Progressing: the operator has not been there yet.
         rows.sort_by_key(|row| {
@@ -176,13 +161,15 @@ impl Status {
                 row.expires,
             )
         });
-        Ok((rows, unmanaged))
+        Ok((rows, remarks))
     }
 
     /// It only says when to look again. A kind that cannot be watched says nothing.
-    async fn changes(&self, cluster: &Cluster) -> impl Stream + Unpin + use<> {
+    async fn changes(&self, view: &View) -> impl Stream + Unpin + use<> {
+        let cluster = &view.cluster;
         let of_kind = |kind: &Kind| {
-            let api = cluster.api::<IgnoredAny>(ApiType::Managed(*kind), self.namespace(cluster));
+            let api = cluster
+                .api::<IgnoredAny>(ApiType::Managed(*kind), view.namespace(self.all_namespaces));
             let events = watcher(api, watcher::Config::default().timeout(20)).default_backoff();
             events
                 .filter_map(|event| std::future::ready(event.ok()))

@@ -1,25 +1,18 @@
-//! What `status` says of one object, from its annotations and those of its Secrets.
-
-use std::collections::HashMap;
+//! What `status` says of one object, from what is recorded on it and on its Secrets.
 
 use jiff::Timestamp;
-use kube::api::ListParams;
 use kvtls_core::{
-    annotations,
-    health::{Health, Rotation, Verdict},
-    key::Key,
-    plan::{Plan, Scope},
+    health::Verdict,
+    plan::Plan,
     problem::Problem,
-    resources::{
-        ApiType, CertManagerCertificate, Guarded, Kind, Object, Untyped, Versions, ownership,
-    },
-    source::Source,
+    resources::{ApiType, Kind, Object},
+    status::{Contents, Report, RotationState},
 };
 use kvtls_x509::Host;
 use serde::Serialize;
 
 use super::table::short;
-use crate::{cli::Failure, cluster::Cluster};
+use crate::cli::inventory::{Inventory, Listed, Management, VaultSecret};
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(PartialEq, Serialize)]
@@ -36,76 +29,10 @@ pub(super) struct Row {
     /// The earliest, among the certificates being served.
     pub expires: Option<Timestamp>,
     /// The worst, among its vault Secrets.
-    pub rotation: Option<Rotation>,
+    pub rotation: Option<RotationState>,
     /// Why rotation has stopped. The JSON has it in the message.
     #[serde(skip)]
     pub stop: Option<String>,
-}
-
-/// What one of our Secrets says that it holds.
-pub(super) struct Record {
-    source: String,
-    expires: Option<Timestamp>,
-    /// `None` for one of cert-manager's.
-    versions: Option<Versions>,
-}
-
-/// Only the metadata of Secrets is asked for, so no key travels.
-pub(super) async fn records(
-    cluster: &Cluster,
-    namespace: &str,
-    unseen: &mut Vec<String>,
-) -> Result<HashMap<Key, Record>, Failure> {
-    let mut records = HashMap::new();
-    let ours = ListParams::default().labels(&ownership::selector());
-    let secret = |Untyped {
-                      metadata: secret, ..
-                  }| {
-        let expires = secret
-            .annotation(annotations::EXPIRES)
-            .and_then(|time| time.parse().ok());
-        records.extend(secret.annotation(annotations::SOURCE).map(|source| {
-            (
-                secret.key(),
-                Record {
-                    source: source.to_owned(),
-                    expires,
-                    versions: Some(Versions::read(&secret)),
-                },
-            )
-        }));
-    };
-    if let Err(error) = cluster
-        .list_metadata(ApiType::Secret, namespace, ours.clone(), secret)
-        .await
-    {
-        unseen.push(format!(
-            "the expiry of Secrets: {}",
-            error.forbidden_or_fatal()?
-        ));
-    }
-    let certificate = |certificate: Guarded<CertManagerCertificate>| {
-        if let Some(found) = &certificate.value {
-            records.insert(
-                certificate.key(),
-                Record {
-                    source: found.issuer(),
-                    expires: found.issuance.not_after,
-                    versions: None,
-                },
-            );
-        }
-    };
-    if let Err(error) = cluster
-        .list(ApiType::Certificate, namespace, ours, certificate)
-        .await
-    {
-        unseen.push(format!(
-            "the expiry of Certificates: {}",
-            error.forbidden_or_fatal()?
-        ));
-    }
-    Ok(records)
 }
 
 impl Row {
@@ -113,73 +40,33 @@ impl Row {
         (self.kind, &self.namespace, &self.name)
     }
 
-    pub(super) fn of(
-        object: &Object,
-        plan: Option<Plan>,
-        records: &HashMap<Key, Record>,
-    ) -> Option<Self> {
-        let health = Health::recorded(object);
+    pub(super) fn of(listed: &Listed, inventory: &Inventory) -> Self {
+        let object = &listed.object;
         let key = &object.id.key;
-        let plan = plan.filter(|plan| plan.scope != Scope::Nothing);
-        if health.is_none() && plan.is_none() {
-            return None;
-        }
-        let served: Vec<_> = object
-            .references()
-            .into_iter()
-            .filter_map(|secret| records.get(&key.sibling(secret?)))
-            .collect();
-        let planned: Vec<_> = plan
-            .iter()
-            .flat_map(|plan| &plan.slots)
-            .map(|slot| slot.source.to_string())
-            .chain(
-                plan.iter()
-                    .flat_map(|plan| &plan.ca_sources)
-                    .map(ToString::to_string),
-            )
-            .collect();
-        let slots = plan
-            .iter()
-            .flat_map(|plan| &plan.slots)
-            .filter(|slot| matches!(slot.source, Source::Vault(_)));
-        let mut outdated = slots.filter_map(|slot| {
-            records
-                .get(&key.sibling(&slot.secret))
-                .filter(|record| record.source != slot.source.to_string())
-        });
-        let note = match &health {
-            Some(_) => outdated
-                .next()
-                .map(|record| format!("still serving {}", short(&record.source))),
-            None if object.places().is_empty() && !object.id.kind.is_custom() => {
-                Some("no listener terminates TLS".to_owned())
-            }
-            None => plan
-                .iter()
-                .flat_map(|plan| &plan.problems)
-                .next()
-                .map(Problem::with_fix),
-        };
-        let sources = if planned.is_empty() {
-            let of_cas = object
-                .custom()
+        let referenced = || {
+            object
+                .references()
                 .into_iter()
-                .flat_map(|custom| custom.ca_uris());
-            served
-                .iter()
-                .map(|record| &record.source)
-                .chain(of_cas)
-                .cloned()
-                .collect()
-        } else {
-            planned
+                .flatten()
+                .map(|name| key.sibling(name))
         };
-        // The message on a Gateway of Istio's is not kept up to date.
-        let recent = health.as_ref().filter(|_| !object.restarts_on_edit);
-        Some(Self {
-            rotation: rotation(object, plan.as_ref(), recent, records),
-            stop: recent.and_then(Health::stop).map(str::to_owned),
+        let issued: Vec<_> = referenced()
+            .filter_map(|key| inventory.certificates.get(&key))
+            .collect();
+        let served: Vec<_> = referenced()
+            .filter_map(|key| inventory.secrets.get(&key))
+            .collect();
+        let expiries = served.iter().map(|secret| secret.expires).chain(
+            issued
+                .iter()
+                .map(|certificate| certificate.issuance.not_after),
+        );
+        let (sources, note) = match &listed.management {
+            Management::Expected(plan) => expected(object, plan),
+            _ => recorded(listed, inventory),
+        };
+        let health = listed.report().map(|report| &report.health);
+        Self {
             kind: object.id.kind,
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
@@ -190,61 +77,118 @@ impl Row {
                     .filter_map(|place| place.host.cloned()),
             ),
             sources: distinct(sources),
-            health: health.as_ref().map(|health| health.verdict),
-            message: health.map(|health| health.message),
+            health: health.map(|health| health.verdict),
+            message: health.map(|health| health.message.clone()),
             note,
-            expires: served
-                .iter()
-                .filter_map(|record| record.expires)
+            expires: expiries
+                .flatten()
                 .min()
                 .or(object.custom().and_then(|custom| custom.status.expires)),
-        })
+            rotation: rotation(listed, &served, inventory),
+            stop: listed.fresh_report().and_then(|report| stop(report)),
+        }
     }
 }
 
-/// The worst of the object's vault Secrets, if that can be told.
-fn rotation(
-    object: &Object,
-    plan: Option<&Plan>,
-    health: Option<&Health>,
-    records: &HashMap<Key, Record>,
-) -> Option<Rotation> {
-    let planned = plan
-        .iter()
-        .flat_map(|plan| &plan.slots)
-        .map(|slot| slot.secret.as_str());
-    let of_secret = |name: &str| {
-        let versions = records
-            .get(&object.id.key.sibling(name))?
-            .versions
-            .as_ref()?;
-        let is_left_behind =
-            plan.is_some_and(|plan| !plan.problems.is_empty() && !plan.wants(name));
-        Some(
-            match Rotation::recorded(versions, health.and_then(|health| health.stop_of(name))) {
-                Rotation::Current if is_left_behind => Rotation::Stale,
-                rotation => rotation,
-            },
-        )
+/// The sources of an object that has no verdict, and why it has none.
+fn expected(object: &Object, plan: &Plan) -> (Vec<String>, Option<String>) {
+    let of_slots = plan.slots.iter().map(|slot| slot.source.to_string());
+    let sources = of_slots.chain(plan.ca_sources.iter().map(ToString::to_string));
+    let note = if object.lacks_a_tls_listener() {
+        Some("no listener terminates TLS".to_owned())
+    } else {
+        plan.problems.first().map(Problem::with_fix)
     };
-    let has_a_bundle = object
-        .custom()
-        .is_some_and(|custom| custom.status.certificates.is_some());
-    let of_bundle = has_a_bundle.then(|| match health {
-        Some(health) if health.is_about_a_bundle() => Rotation::Stale,
-        _ => Rotation::Current,
-    });
-    let worst = object
-        .references()
+    (sources.collect(), note)
+}
+
+/// The sources of an object that has a verdict, and a note if a Secret still holds what an earlier one gave.
+fn recorded(listed: &Listed, inventory: &Inventory) -> (Vec<String>, Option<String>) {
+    let object = &listed.object;
+    let named = object.named_uris();
+    let entries = listed
+        .report()
         .into_iter()
-        .flatten()
-        .chain(planned)
-        .filter_map(of_secret)
-        .chain(of_bundle)
-        .max();
-    // A Degraded verdict tells of its own cause, and may hide that the vault refuses too.
-    let is_degraded = health.is_some_and(|health| health.verdict == Verdict::Degraded);
-    worst.filter(|worst| *worst != Rotation::Current || !is_degraded)
+        .flat_map(|report| &report.record.secrets);
+    let (mut sources, mut earlier) = (Vec::new(), None);
+    for name in object.references().into_iter().flatten() {
+        let key = object.id.key.sibling(name);
+        sources.extend(
+            inventory
+                .certificates
+                .get(&key)
+                .map(|certificate| certificate.issuer()),
+        );
+        match inventory.secrets.get(&key) {
+            Some(secret) if secret.owner != object.id => {}
+            Some(secret) if named.is_empty() || named.contains(&secret.uri) => {
+                sources.push(secret.uri.to_string())
+            }
+            Some(secret) => earlier = Some(&secret.uri),
+            None => {}
+        }
+    }
+    sources.extend(entries.filter_map(|entry| entry.source.clone()));
+    // Nothing records a URI that the vault has yet to answer for, nor those of a `ca.crt`.
+    let is_incomplete = listed
+        .fresh_report()
+        .is_none_or(|report| !report.lists_everything());
+    if earlier.is_some()
+        || is_incomplete
+        || object.custom().is_some()
+        || inventory.gaps.hides(ApiType::Secret)
+    {
+        sources.extend(named.iter().map(ToString::to_string));
+    }
+    (
+        sources,
+        earlier.map(|uri| format!("still serving {}", short(&uri.to_string()))),
+    )
+}
+
+/// The worst of the object's vault Secrets, and of its `ca.crt`.
+fn rotation(
+    listed: &Listed,
+    served: &[&VaultSecret],
+    inventory: &Inventory,
+) -> Option<RotationState> {
+    let object = &listed.object;
+    let mut states: Vec<_> = served.iter().map(|secret| secret.rotation()).collect();
+    let Some(report) = listed.fresh_report() else {
+        return states.into_iter().max();
+    };
+    // A Secret that hosts have yet to move to is in the record alone, as is any that RBAC hides.
+    for entry in &report.record.secrets {
+        match inventory.secrets.get(&object.id.key.sibling(&entry.name)) {
+            _ if [Contents::Nothing, Contents::CaBundle].contains(&entry.serving) => {}
+            Some(secret) => states.extend(entry.rotation.map(|_| secret.rotation())),
+            None => states.extend(entry.rotation),
+        }
+    }
+    if object
+        .custom()
+        .is_some_and(|custom| custom.status.certificates.is_some())
+    {
+        states.push(
+            match report.record.ca_bundle().and_then(|entry| entry.rotation) {
+                Some(rotation) => rotation,
+                None if report.lists_everything() => RotationState::Current,
+                None => RotationState::Unknown,
+            },
+        );
+    }
+    states.into_iter().max()
+}
+
+/// Where TLS works and rotation has stopped, the cause says more in a table's width than the message does.
+fn stop(report: &Report) -> Option<String> {
+    let worst = report.record.secrets.first()?;
+    let is_the_message = report.health.verdict == Verdict::Healthy
+        || worst.serving.is_from_elsewhere() && worst.problem.is_none();
+    if !is_the_message {
+        return None;
+    }
+    Some(worst.cause.as_ref()?.message.clone())
 }
 
 fn distinct<T: Clone + Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {

@@ -1,11 +1,7 @@
 //! The rows as a table.
 
 use jiff::Timestamp;
-use kvtls_core::{
-    health::{Rotation, Verdict},
-    source::CertificateUri,
-    text,
-};
+use kvtls_core::{health::Verdict, source::CertificateUri, status::RotationState, text};
 
 use super::row::Row;
 use crate::cli::{
@@ -36,7 +32,7 @@ pub(super) fn of(rows: &[Row], with_namespace: bool, is_wide: bool) -> String {
             row.health
                 .map_or("Unknown".to_owned(), |verdict| verdict.to_string()),
             or_dash(row.expires.map(|time| output::relative(time, now))),
-            or_dash(row.rotation.map(Rotation::name)),
+            or_dash(row.rotation.map(RotationState::name)),
             message
                 .map(|message| text::shorten(message, width))
                 .unwrap_or_default(),

@@ -1,6 +1,5 @@
 //! `kvtls verify`
 
-mod addresses;
 mod row;
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
@@ -8,13 +7,11 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 use clap::Args;
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
-use kube::api::ListParams;
 use kvtls_core::{
     decide::handshakes::{self, ProbeTarget, UnexpectedCertificate},
-    health::Health,
     key::Key,
-    plan::{Plan, Proxy, Scope},
-    resources::{ApiType, Kind, Object, ObjectId, Secret, Untyped},
+    plan::{Plan, Proxy},
+    resources::{ApiType, Kind, Object, ObjectId, Secret},
     source::Address,
     text::quoted,
 };
@@ -22,9 +19,9 @@ use kvtls_x509::{CertInfo, Chain, Host, Usage};
 
 use super::{
     Connection, Exit, Failure,
-    installed::{Installed, Instance},
+    installed::{Instance, Planned},
+    inventory::{Hosts, Inventory, Listed, Reach, View},
     output::{self, TextFormat},
-    surroundings::Surroundings,
     target,
 };
 use crate::{
@@ -65,9 +62,9 @@ pub(super) struct Verify {
 /// One object, and all that it takes to judge what its hosts are served.
 struct Verifier<'a> {
     cluster: &'a Cluster,
-    surroundings: &'a Surroundings,
+    hosts: &'a Hosts<'a>,
     instance: &'a Instance,
-    object: Object,
+    object: Arc<Object>,
     plan: Option<Plan>,
     addresses: Vec<Address>,
 }
@@ -77,65 +74,43 @@ impl Verify {
         let named = (!self.object.is_empty())
             .then(|| target::parse(&self.object))
             .transpose()?;
-        let cluster = connection.open().await?;
-        let installed = Installed::find(&cluster).await?;
-        let surroundings = Surroundings::look(&cluster, &installed).await?;
-        let mut verifiers = Vec::new();
-        let mut add = |stored: Untyped, object: Object| {
-            let parent = object.parent().and_then(|id| surroundings.get(&id));
-            let (instance, plan) = installed.plan(&stored, &object, parent.as_deref(), true);
-            let is_managed = Health::recorded(&object).is_some()
-                || plan
-                    .as_ref()
-                    .is_some_and(|plan| plan.scope != Scope::Nothing);
-            if is_managed || named.is_some() {
-                let addresses = if self.address.is_empty() {
-                    addresses::of(&stored)
+        let view = View::open(connection).await?;
+        let installed = view.installed().await?;
+        let namespace = view.namespace(self.all_namespaces);
+        let inventory = view
+            .inventory(if self.all_namespaces {
+                Reach::Namespace("")
+            } else {
+                Reach::AsWideAsAllowed
+            })
+            .await?;
+        let hosts = Hosts::of(
+            &inventory,
+            installed,
+            view.cluster.serves(ApiType::Certificate).await,
+        );
+        let verifier = |listed: &Listed| {
+            let parent = listed.object.parent().and_then(|id| inventory.object(&id));
+            let Planned { instance, plan, .. } = installed.plan(listed, parent.as_deref(), true);
+            Verifier {
+                cluster: &view.cluster,
+                hosts: &hosts,
+                instance,
+                object: listed.object.clone(),
+                plan,
+                addresses: if self.address.is_empty() {
+                    listed.addresses.clone()
                 } else {
                     self.address.clone()
-                };
-                verifiers.push(Verifier {
-                    cluster: &cluster,
-                    surroundings: &surroundings,
-                    instance,
-                    object,
-                    plan,
-                    addresses,
-                });
+                },
             }
         };
-        let namespace = if self.all_namespaces {
-            ""
-        } else {
-            cluster.default_namespace()
+        let verifiers: Vec<_> = match &named {
+            Some((kind, name)) => vec![verifier(&target::fetch(&view.cluster, *kind, name).await?)],
+            None => routing_objects(&inventory, namespace)?
+                .map(verifier)
+                .collect(),
         };
-        if let Some((kind, name)) = &named {
-            let (stored, object) = target::fetch(&cluster, *kind, name).await?;
-            add(stored, object);
-        }
-        for kind in Kind::ROUTING.into_iter().filter(|_| named.is_none()) {
-            let note = |stored: Untyped| {
-                if let Ok(object) = stored.object(kind) {
-                    add(stored, object);
-                }
-            };
-            match cluster
-                .list(
-                    ApiType::Managed(kind),
-                    namespace,
-                    ListParams::default(),
-                    note,
-                )
-                .await
-            {
-                Err(error) if kind != Kind::Ingress => output::remark(&format!(
-                    "Not seen: {}s: {}",
-                    kind.name(),
-                    error.forbidden_or_fatal()?
-                )),
-                listed => listed?,
-            }
-        }
         if verifiers.is_empty() {
             return Err(Failure::other(format!(
                 "there is no managed object{}",
@@ -170,19 +145,40 @@ impl Verify {
     }
 }
 
+/// Those that are managed.
+fn routing_objects<'a>(
+    inventory: &'a Inventory,
+    namespace: &'a str,
+) -> Result<impl Iterator<Item = &'a Listed>, Failure> {
+    inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
+    for part in inventory
+        .gaps
+        .lines(|api_type| Kind::ROUTING.map(ApiType::Managed).contains(&api_type))
+    {
+        output::remark(&format!("Not seen: {part}"));
+    }
+    Ok(inventory.objects.values().filter(move |listed| {
+        let ObjectId { kind, key } = &listed.object.id;
+        listed.is_managed()
+            && Kind::ROUTING.contains(kind)
+            && (namespace.is_empty() || key.namespace() == namespace)
+    }))
+}
+
 impl Verifier<'_> {
     async fn rows(mut self) -> Result<Vec<Row>, Failure> {
-        if let Some(parent) = self.object.parent().filter(|_| self.addresses.is_empty()) {
+        if self.addresses.is_empty()
+            && let Some(parent) = self.object.parent()
+        {
             let parent = self
                 .cluster
                 .get(ApiType::Managed(Kind::Gateway), &parent.key)
                 .await;
-            self.addresses = parent
+            let parent = parent
                 .ok()
                 .flatten()
-                .as_ref()
-                .map(addresses::of)
-                .unwrap_or_default();
+                .and_then(|stored| Listed::read(Kind::Gateway, stored).ok());
+            self.addresses = parent.map(|parent| parent.addresses).unwrap_or_default();
         }
         let targets = self
             .plan
@@ -321,7 +317,7 @@ impl Verifier<'_> {
     ) -> Option<ObjectId> {
         let proxy = Proxy::of(&self.object, self.plan.as_ref()?)?;
         let names = handshakes::names_to_search(asked, info);
-        for neighbour in self.surroundings.neighbours(&self.object.id, proxy, &names) {
+        for neighbour in self.hosts.neighbours(&self.object.id, proxy, &names) {
             if let Ok(Ok(Secret {
                 chain: Some(theirs),
                 ..

@@ -8,16 +8,13 @@ use std::{
 
 use clap::Args;
 use jiff::Timestamp;
-use kvtls_core::{health::Rotation, settings, text};
+use kvtls_core::{settings, status::RotationState, text};
 use serde::Serialize;
 
-use super::{
-    abbreviated,
-    inventory::{self, VaultSecret},
-};
+use super::abbreviated;
 use crate::cli::{
     Connection, Exit,
-    installed::Installed,
+    inventory::{Reach, VaultSecret, View},
     output::{self, Format},
 };
 
@@ -48,19 +45,19 @@ struct Row {
     /// Each as `Kind namespace/name`.
     objects: BTreeSet<String>,
     /// How many of its Secrets are in each state.
-    secrets: BTreeMap<Rotation, usize>,
+    secrets: BTreeMap<RotationState, usize>,
 }
 
 impl Certificates {
     pub(in crate::cli) async fn execute(self, connection: &Connection) -> Exit {
-        let cluster = connection.open().await?;
-        let namespace = if self.all_namespaces {
-            ""
-        } else {
-            cluster.default_namespace()
-        };
-        let installed = Installed::find(&cluster).await?;
-        let mut rows = rows(&inventory::list(&cluster, &installed, namespace).await?);
+        let view = View::open(connection).await?;
+        let namespace = view.namespace(self.all_namespaces);
+        let mut rows = rows(
+            &view
+                .inventory(Reach::Namespace(namespace))
+                .await?
+                .managed_secrets()?,
+        );
         let now = Timestamp::now();
         if let Some(within) = self.expiring {
             rows.retain(|row| row.expires.is_some_and(|expiry| expiry <= now + within));
@@ -103,9 +100,7 @@ fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
             .or(entry.and_then(|entry| entry.of.issuer.clone()));
         row.expires = row.expires.into_iter().chain(secret.expires).min();
         row.objects.insert(secret.owner.to_string());
-        *row.secrets
-            .entry(Rotation::recorded(versions, secret.stop()))
-            .or_default() += 1;
+        *row.secrets.entry(secret.rotation()).or_default() += 1;
     }
     let mut rows: Vec<_> = rows.into_values().collect();
     rows.sort_by_key(|row| row.expires);

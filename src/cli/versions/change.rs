@@ -15,12 +15,16 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     abbreviated,
-    inventory::{self, Selection, VaultSecret},
     progress::Progress,
     request::{self, Answer, Request, Step},
+    selection::Selection,
 };
 use crate::{
-    cli::{Connection, Exit, Failure, installed::Installed, output},
+    cli::{
+        Connection, Exit, Failure,
+        inventory::{VaultSecret, View},
+        output,
+    },
     cluster::{Cluster, Receipt, Write},
 };
 
@@ -154,9 +158,8 @@ impl Change {
         connection: &Connection,
         steps: impl Fn(&[VaultSecret]) -> Result<Vec<Step>, Failure>,
     ) -> Exit {
-        let cluster = connection.open().await?;
-        let installed = Installed::find(&cluster).await?;
-        let secrets = self.selection.secrets(&cluster, &installed).await?;
+        let view = View::open(connection).await?;
+        let secrets = self.selection.secrets(&view).await?;
         let mut requests = Vec::new();
         let mut failures = Vec::new();
         for (secret, step) in secrets.iter().zip(steps(&secrets)?) {
@@ -167,8 +170,8 @@ impl Change {
                 Step::Impossible(why) => failures.push(format!("Secret {} {why}", secret.key)),
             }
         }
-        let asked = annotate(&cluster, requests, &mut failures).await;
-        let waited = self.wait(&cluster, &installed, asked, &mut failures).await;
+        let asked = annotate(&view.cluster, requests, &mut failures).await;
+        let waited = self.wait(&view, asked, &mut failures).await;
         for failure in &failures {
             output::remark(failure);
         }
@@ -184,8 +187,7 @@ impl Change {
 
     async fn wait(
         &self,
-        cluster: &Cluster,
-        installed: &Installed,
+        view: &View,
         mut awaited: BTreeMap<Key, Request>,
         failures: &mut Vec<String>,
     ) -> Result<(), Failure> {
@@ -194,9 +196,7 @@ impl Change {
         let mut deadline = Instant::now() + self.timeout;
         while !awaited.is_empty() && Instant::now() < deadline {
             let began = Instant::now();
-            for secret in
-                inventory::list(cluster, installed, self.selection.namespace(cluster)).await?
-            {
+            for secret in self.selection.candidates(view).await? {
                 let Some(request) = awaited.get(&secret.key) else {
                     continue;
                 };
@@ -274,7 +274,7 @@ fn intention(request: &Request, secret: &VaultSecret) -> String {
 
 fn result(request: &Request, secret: &VaultSecret) -> String {
     let present = present(secret);
-    match (request, secret.stop()) {
+    match (request, secret.cause()) {
         (Request::Pin(_), _) => format!("is pinned to version {present}"),
         (Request::Approve(_), _) => format!("holds the approved version {present}"),
         (Request::Unpin, None) => format!("is no longer pinned, and holds version {present}"),

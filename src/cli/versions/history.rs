@@ -7,13 +7,10 @@ use jiff::Timestamp;
 use kvtls_core::{source::CertificateUri, text};
 use serde::Serialize;
 
-use super::{
-    abbreviated,
-    inventory::{Selection, VaultSecret},
-};
+use super::{abbreviated, selection::Selection};
 use crate::cli::{
     Connection, Exit,
-    installed::Installed,
+    inventory::{VaultSecret, View},
     output::{self, Format},
 };
 
@@ -53,9 +50,8 @@ struct Row {
 
 impl History {
     pub(in crate::cli) async fn execute(self, connection: &Connection) -> Exit {
-        let cluster = connection.open().await?;
-        let installed = Installed::find(&cluster).await?;
-        let rows = rows(&self.selection.secrets(&cluster, &installed).await?);
+        let view = View::open(connection).await?;
+        let rows = rows(&self.selection.secrets(&view).await?);
         match self.output {
             Format::Json => output::print_items(&rows)?,
             Format::Table => output::print(&table(&rows, Timestamp::now()))?,

@@ -3,9 +3,9 @@
 mod certificates;
 mod change;
 mod history;
-mod inventory;
 mod progress;
 mod request;
+mod selection;
 
 pub(super) use certificates::Certificates;
 pub(super) use change::{Approve, Pause, Resume, Rollback};

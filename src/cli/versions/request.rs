@@ -7,7 +7,8 @@ use kvtls_core::{
     annotations, health::Verdict, resources::history::Entry, source::CertificateUri, text::quoted,
 };
 
-use super::{abbreviated, inventory::VaultSecret};
+use super::abbreviated;
+use crate::cli::inventory::VaultSecret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Request {
@@ -164,26 +165,27 @@ impl Request {
     /// From the Secret as it is now.
     pub(super) fn answer(&self, secret: &VaultSecret) -> Answer {
         let versions = &secret.versions;
-        let (key, version) = self.annotation();
-        let stop = secret.stop();
-        let is_about_it = |cause: &&str| {
-            cause.starts_with(key) && version.is_some_and(|version| cause.contains(version))
-        };
-        if let Some(cause) = stop.filter(is_about_it) {
-            return Answer::Refused(cause.to_owned());
+        let (_, version) = self.annotation();
+        let entry = secret.entry();
+        let is_recorded_as_pinned = entry.is_some_and(|entry| entry.is_pinned());
+        let not_followed = entry.and_then(|entry| entry.not_followed.as_deref());
+        if version.is_some()
+            && not_followed == version
+            && is_recorded_as_pinned == matches!(self, Self::Pin(_))
+        {
+            return Answer::Refused(secret.cause().unwrap_or_default().to_owned());
         }
-        // A verdict tells of one problem only, so it may be silent on this Secret.
-        let health = secret.health.as_ref();
-        let may_be_silent = health.is_none_or(|health| {
-            health.verdict != Verdict::Healthy || health.stop().is_some() && stop.is_none()
+        // A report may be silent on this Secret, or stand as it is while another Secret awaits the vault.
+        let may_be_silent = secret.report.as_ref().is_none_or(|report| {
+            report.health.verdict != Verdict::Healthy
+                || entry.is_none() && !report.lists_everything()
         });
-        let tells_of_a_pin = stop.is_some() && health.is_some_and(|health| health.is_about_a_pin());
         let is_followed = match self {
             Self::Pin(_) if versions.pin.as_deref() != version => {
                 return Answer::Refused("its pin has ended, or someone has changed it".to_owned());
             }
-            Self::Pin(_) => versions.holds_its_pin() && (tells_of_a_pin || may_be_silent),
-            Self::Unpin => !tells_of_a_pin,
+            Self::Pin(_) => versions.holds_its_pin() && (is_recorded_as_pinned || may_be_silent),
+            Self::Unpin => !is_recorded_as_pinned,
             Self::Approve(_) => {
                 versions.present.as_deref() == version && versions.held.as_deref() != version
             }
@@ -198,7 +200,12 @@ impl Request {
 
 #[cfg(test)]
 mod tests {
-    use kvtls_core::health::Health;
+    use std::{collections::BTreeMap, sync::Arc};
+
+    use kvtls_core::{
+        health::Health,
+        status::{self, Record, Report, RotationState},
+    };
     use serde_json::json;
 
     use super::*;
@@ -230,8 +237,10 @@ mod tests {
                 annotations::HISTORY: json!(Vec::from_iter(versions.chars().map(entry))).to_string(),
             },
         });
-        let mut secret = VaultSecret::read(&serde_json::from_value(metadata).unwrap()).unwrap();
-        secret.versions.pin = versions
+        let mut secret =
+            VaultSecret::read(&serde_json::from_value(metadata).unwrap(), &BTreeMap::new())
+                .unwrap();
+        Arc::make_mut(&mut secret.versions).pin = versions
             .ends_with(char::is_uppercase)
             .then(|| present.into());
         secret
@@ -285,37 +294,46 @@ mod tests {
     }
 
     #[test]
-    fn a_pin_is_followed_once_the_secret_and_the_verdict_both_say_so() {
-        let stopped = |secret: &str, cause: &str| {
-            Health::new(
-                Verdict::Healthy,
-                &format!("rotation of Secret \"{secret}\" has stopped: {cause}"),
-            )
+    fn a_pin_is_followed_once_the_secret_and_the_record_both_say_so() {
+        let report = |entries: Vec<status::Entry>, is_partial| {
+            let record = Record {
+                secrets: entries,
+                ..Record::default()
+            };
+            Some(Arc::new(Report {
+                health: Health::healthy(),
+                record,
+                is_partial,
+            }))
         };
-        let refusal = |letter| stopped("tls", &format!("kvtls.dev/pin is {}", id(letter)));
-        for (holds, health, expected) in [
-            ("b", Some(Health::healthy()), "Awaited"),
-            ("a", Some(Health::healthy()), "Awaited"),
-            ("a", Some(stopped("tls", "it is pinned to a")), "Followed"),
-            (
-                "a",
-                Some(stopped("another", "it is pinned to a")),
-                "Followed",
-            ),
+        let pinned = |name: &str, not_followed: Option<char>| {
+            vec![status::Entry {
+                name: name.to_owned(),
+                rotation: Some(RotationState::Pinned),
+                not_followed: not_followed.map(id),
+                ..status::Entry::default()
+            }]
+        };
+        for (holds, report, expected) in [
+            ("b", report(vec![], false), "Awaited"),
+            ("a", report(vec![], false), "Awaited"),
+            ("a", report(pinned("tls", None), false), "Followed"),
+            ("a", report(pinned("another", None), false), "Awaited"),
+            ("a", report(pinned("another", None), true), "Followed"),
             ("a", None, "Followed"),
-            ("b", Some(refusal('a')), "Refused"),
-            ("b", Some(refusal('c')), "Awaited"),
+            ("b", report(pinned("tls", Some('a')), false), "Refused"),
+            ("b", report(pinned("tls", Some('c')), false), "Awaited"),
         ] {
             let mut secret = VaultSecret {
-                health,
+                report,
                 ..secret(holds)
             };
-            secret.versions.pin = Some(id('a').into());
+            Arc::make_mut(&mut secret.versions).pin = Some(id('a').into());
             let answer = format!("{:?}", Request::Pin(id('a')).answer(&secret));
             assert!(
                 answer.starts_with(expected),
                 "{holds} {:?}: {answer}",
-                secret.health
+                secret.report
             );
         }
     }

@@ -163,4 +163,34 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn an_outage_and_a_restart_leave_every_record_as_it_is() {
+        use crate::problem::VaultFailure::*;
+        let uncovered = || Scene::serving(&Leaf::new(&["elsewhere.test"]));
+        let pinned = |pin: Option<&str>| {
+            let mut scene = Scene::serving(&good());
+            scene.ask("pin", pin.unwrap_or(&scene.id(0)));
+            scene
+        };
+        for (case, mut scene) in [
+            ("well", Scene::serving(&good())),
+            ("pinned", pinned(None)),
+            ("pinned in vain", pinned(Some(&"0".repeat(32)))),
+            ("held", Scene::serving(&good()).vault(&self_signed())),
+            ("refused", Scene::serving(&good()).failing(Role)),
+            ("never filled", Scene::new(web()).failing(NotFound)),
+            ("flawed", uncovered()),
+            ("flawed and refused", uncovered().failing(Role)),
+        ] {
+            scene.settle();
+            for failure in [Timeout, Throttled, Network("reset".into())] {
+                scene = scene.failing(failure);
+                assert_eq!(scene.settle().writes, [""; 0], "{case}");
+            }
+            scene.restart();
+            scene.problem = None;
+            assert_eq!(scene.settle().writes, [""; 0], "{case}");
+        }
+    }
 }

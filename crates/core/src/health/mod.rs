@@ -1,12 +1,10 @@
 //! A verdict and its message, for an object or for one of its sources.
 
 mod issuance;
-mod rotation;
 
 use std::fmt;
 
 pub use issuance::{CertificateStatus, Issuance};
-pub use rotation::Rotation;
 
 use crate::{annotations, problem::Problem, resources::Object, text};
 

@@ -22,6 +22,7 @@ use crate::{
     annotations::{self, Annotations},
     key::Key,
     naming,
+    source::CertificateUri,
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -214,6 +215,11 @@ impl Object {
         }
     }
 
+    /// Only a Gateway or ListenerSet can have nowhere to serve a certificate.
+    pub fn lacks_a_tls_listener(&self) -> bool {
+        matches!(&self.spec, Spec::Gateway(spec) if spec.places().is_empty())
+    }
+
     /// For each place, whether the spec gives it any TLS now.
     pub fn places_with_tls(&self) -> Vec<bool> {
         let has_tls = |place: &Place| {
@@ -345,6 +351,30 @@ impl Object {
                 .iter()
                 .filter_map(|place| place.listener)
                 .any(|listener| listener.options.get(annotations::URI).is_some())
+    }
+
+    /// The well-formed URIs that it names, of any cloud, whether or not an operator would use them.
+    pub fn named_uris(&self) -> Vec<CertificateUri> {
+        let mut texts = Vec::new();
+        if let Some(custom) = self.custom() {
+            texts.extend(custom.certificate().map(|spec| spec.uri.as_str()));
+            texts.extend(custom.ca_uris().iter().map(String::as_str));
+        } else {
+            texts.extend(self.annotations.get(annotations::URI));
+            let listeners = self.places().into_iter().filter_map(|place| place.listener);
+            texts.extend(listeners.filter_map(|listener| listener.options.get(annotations::URI)));
+            let overrides = self
+                .annotations
+                .get(annotations::HOST_OVERRIDES)
+                .unwrap_or_default();
+            texts.extend(
+                overrides
+                    .split([',', '\n'])
+                    .filter_map(|pair| Some(pair.split_once('=')?.1)),
+            );
+        }
+        let uri = |text: &str| CertificateUri::recorded(&text.trim().to_ascii_lowercase());
+        texts.into_iter().filter_map(uri).collect()
     }
 
     /// Whether `kvtls.dev/refresh` has a value that has not been answered.

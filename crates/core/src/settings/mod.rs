@@ -3,7 +3,7 @@
 mod selector;
 mod values;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches, builder::BoolishValueParser};
 use kube::core::{Selector, SelectorExt};
@@ -14,7 +14,7 @@ pub use values::{Cloud, LogFormat, LogLevel, Probe, UseIngressTls, duration, obj
 use kvtls_x509::hold::Holding;
 
 use crate::{
-    resources::{Kind, Metadata},
+    resources::Kind,
     source::{IssuerName, IssuerType},
 };
 
@@ -225,6 +225,7 @@ impl Settings {
             gateway_class: classes,
             keyvault_dns_suffix: suffix.map(str::to_owned),
             service_account_identities: true,
+            require_service_account: false,
             use_ingress_tls: UseIngressTls::DefaultOff,
             ..self.clone()
         }
@@ -252,13 +253,17 @@ impl Settings {
             .unwrap_or(self.cloud.vault_suffix())
     }
 
-    /// Whether an object with this metadata would reach the operator's watches at all.
-    pub fn watches(&self, metadata: &Metadata) -> bool {
-        (self.watch_namespaces.is_empty() || self.watch_namespaces.contains(&metadata.namespace))
+    /// Whether an object with these labels would reach the operator's watches at all.
+    pub fn watches(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        (self.watch_namespaces.is_empty()
+            || self
+                .watch_namespaces
+                .iter()
+                .any(|watched| watched == namespace))
             && self
                 .label_selector
                 .as_ref()
-                .is_none_or(|selector| selector.matches(&metadata.labels))
+                .is_none_or(|selector| selector.matches(labels))
     }
 
     /// Those to watch, one by one. An empty name stands for all of them.

@@ -86,6 +86,7 @@ impl CertificateUri {
     /// A URI that kvtls recorded, under whichever cloud it ran with.
     pub fn recorded(text: &str) -> Option<Self> {
         let (_, suffix) = text.split('/').nth(2)?.split_once('.')?;
+        let suffix = suffix.strip_suffix(":443").unwrap_or(suffix);
         Self::parse(text, suffix).ok()
     }
 

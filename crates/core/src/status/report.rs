@@ -183,3 +183,184 @@ fn notes(findings: &Findings, before: &Record) -> Vec<Note> {
         .chain(findings.undecided.iter().filter_map(recorded_for).cloned())
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        resources::Kind,
+        status::{Contents, Rotation, Serving, record::MAX_BYTES},
+    };
+
+    fn annotated(health: &Health, status: Option<&str>) -> Object {
+        let mut annotations = vec![
+            (annotations::HEALTH, health.verdict.name()),
+            (annotations::HEALTH_MESSAGE, &health.message),
+        ];
+        annotations.extend(status.map(|status| (annotations::STATUS, status)));
+        Object::example(Kind::Ingress, &annotations, &json!({}))
+    }
+
+    fn report_on(secrets: &[SecretStatus]) -> Report {
+        let findings = Findings {
+            secrets: secrets.iter().collect(),
+            mistakes: &[],
+            warnings: Vec::new(),
+            undecided: Vec::new(),
+            answers_a_refresh: false,
+            changes_the_spec: false,
+        };
+        Report::of(&Object::example(Kind::Ingress, &[], &json!({})), &findings).unwrap()
+    }
+
+    fn stale(name: String, cause: &str) -> SecretStatus {
+        SecretStatus {
+            name,
+            serving: Serving::Unchecked,
+            rotation: Some(Rotation::Stale(Problem::SecretNameInvalid(
+                cause.to_owned(),
+            ))),
+            ..SecretStatus::default()
+        }
+    }
+
+    #[test]
+    fn a_record_is_bounded_and_read_back_whole() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut were_omitted = 0;
+        for _ in 0..40 {
+            let cause: String = (0..random.usize(..300))
+                .map(|_| random.choice(['a', '"', '\\', '\n', 'é']).unwrap())
+                .collect();
+            let count = random.usize(1..200);
+            let secrets: Vec<_> = (0..count)
+                .map(|index| {
+                    stale(
+                        format!("{index}{}", "s".repeat(random.usize(..250))),
+                        &cause,
+                    )
+                })
+                .collect();
+            let report = report_on(&secrets);
+            let text = report
+                .annotation_for(&annotated(&report.health, None))
+                .unwrap();
+            assert!(text.len() <= MAX_BYTES);
+            assert_eq!(
+                report.record.secrets.len() + report.record.omitted.unwrap_or(0),
+                count
+            );
+            assert_eq!(
+                Report::recorded(&annotated(&report.health, Some(&text))).as_ref(),
+                Some(&report)
+            );
+            if report.record.omitted.is_some() {
+                let last = RotationState::shown(
+                    &secrets[count - 1].name,
+                    &Versions::default(),
+                    Some(&report),
+                );
+                assert_eq!(last, RotationState::Unknown);
+                were_omitted += 1;
+            }
+        }
+        assert!(were_omitted > 5);
+    }
+
+    #[test]
+    fn a_record_counts_only_as_it_was_written_and_beside_its_verdict() {
+        let report = report_on(&[stale("tls".to_owned(), "x")]);
+        let text = report
+            .annotation_for(&annotated(&report.health, None))
+            .unwrap();
+        assert!(Report::is_unreadable_on(&annotated(
+            &Health::healthy(),
+            Some(&text)
+        )));
+        for at in 0..text.len() {
+            let mut damaged = text.clone();
+            damaged.replace_range(at..=at, "~");
+            let object = annotated(&report.health, Some(&damaged));
+            assert!(Report::is_unreadable_on(&object), "{damaged}");
+            assert!(Report::recorded(&object).unwrap().is_partial);
+        }
+    }
+
+    /// The messages are spelled out, since they are another release's.
+    #[test]
+    fn the_released_operators_messages_are_read() {
+        use {Contents::*, RotationState::*, Verdict::*};
+        let valid =
+            r#"every host has a valid certificate, but rotation of Secret "tls" has stopped: "#;
+        let earlier = r#"the certificate of an earlier URI is still served, but rotation of Secret "tls" has stopped: "#;
+        let bundle = "the CAs are in place, but rotation of ca.crt has stopped: ";
+        for (verdict, start, cause, serving, rotation, not_followed) in [
+            (
+                Healthy,
+                valid,
+                "it is pinned to a: run kvtls resume to end that",
+                Version,
+                Pinned,
+                None,
+            ),
+            (
+                Healthy,
+                valid,
+                r#"kvtls.dev/pin on Secret "tls" is "x", and is not followed"#,
+                Version,
+                Pinned,
+                Some("x"),
+            ),
+            (
+                Healthy,
+                valid,
+                r#"kvtls.dev/approve on Secret "tls" is "y", and is not followed"#,
+                Version,
+                Held,
+                Some("y"),
+            ),
+            (
+                Healthy,
+                valid,
+                "the Secret keeps its valid certificate, because",
+                Version,
+                Held,
+                None,
+            ),
+            (
+                Degraded,
+                earlier,
+                r#"vault "shop" has no certificate"#,
+                EarlierSource,
+                Stale,
+                None,
+            ),
+            (
+                Healthy,
+                bundle,
+                r#"vault "shop" refused"#,
+                CaBundle,
+                Stale,
+                None,
+            ),
+        ] {
+            let report = Report::recorded(&annotated(
+                &Health::new(verdict, &format!("{start}{cause}")),
+                None,
+            ))
+            .unwrap();
+            let entry = report.stop().unwrap();
+            assert_eq!(
+                (entry.serving, entry.rotation, entry.not_followed.as_deref()),
+                (serving, Some(rotation), not_followed)
+            );
+            assert_eq!(entry.cause.as_ref().unwrap().message, cause);
+            assert_eq!(
+                RotationState::shown("another", &Versions::default(), Some(&report)),
+                Unknown
+            );
+        }
+    }
+}

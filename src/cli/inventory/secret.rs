@@ -1,0 +1,66 @@
+//! One of our vault Secrets, as its metadata and its owner's record describe it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kvtls_core::{
+    annotations,
+    key::Key,
+    resources::{Metadata, ObjectId, Ownership, Versions},
+    source::CertificateUri,
+    status::{Contents, Entry, Report, RotationState},
+};
+
+use super::Listed;
+
+#[derive(Clone)]
+pub(in crate::cli) struct VaultSecret {
+    pub key: Key,
+    pub uid: String,
+    pub owner: ObjectId,
+    /// What it was filled from, or is to be if it was adopted and never has been.
+    pub uri: CertificateUri,
+    pub versions: Arc<Versions>,
+    pub expires: Option<Timestamp>,
+    /// Its owner's, if that is recorded and kept up to date.
+    pub report: Option<Arc<Report>>,
+}
+
+impl VaultSecret {
+    pub(in crate::cli) fn read(
+        metadata: &Metadata,
+        objects: &BTreeMap<ObjectId, Listed>,
+    ) -> Option<Self> {
+        let versions = Versions::read(metadata);
+        let owner = Ownership::read(metadata).owner?;
+        let report = objects.get(&owner).and_then(Listed::fresh_report);
+        let entry = report.and_then(|report| report.record.secret(&metadata.name));
+        let awaited = entry
+            .filter(|entry| entry.serving == Contents::Adopted)
+            .and_then(|entry| entry.source.as_ref());
+        Some(Self {
+            key: metadata.key(),
+            uid: metadata.uid.clone(),
+            uri: CertificateUri::recorded(versions.source.as_deref().or(awaited)?)?,
+            expires: metadata
+                .annotation(annotations::EXPIRES)
+                .and_then(|time| time.parse().ok()),
+            versions: versions.into(),
+            report: report.cloned(),
+            owner,
+        })
+    }
+
+    pub(in crate::cli) fn entry(&self) -> Option<&Entry> {
+        self.report.as_ref()?.record.secret(self.key.name())
+    }
+
+    pub(in crate::cli) fn rotation(&self) -> RotationState {
+        RotationState::shown(self.key.name(), &self.versions, self.report.as_deref())
+    }
+
+    /// Why it does not rotate, if that is recorded.
+    pub(in crate::cli) fn cause(&self) -> Option<&str> {
+        Some(&self.entry()?.cause.as_ref()?.message)
+    }
+}
