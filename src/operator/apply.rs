@@ -10,10 +10,9 @@ use kvtls_core::{
     key::Key,
     resources::{ApiType, CertManagerCertificate, Guarded, Object, Untyped},
 };
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Context, hosts, store::Store};
+use super::{Context, cached::Cached, hosts, store::Store};
 use crate::cluster::{self, ApiError, Receipt};
 
 /// After a write that fails, as opposed to being refused, the rest are not tried. That failure is returned too.
@@ -80,7 +79,7 @@ async fn send(
 }
 
 /// Returns the object as stored, or `None` in a dry run.
-async fn write_through<T: DeserializeOwned>(
+async fn write_through<T: Cached>(
     store: &Store<T>,
     key: &Key,
     method: Method,
@@ -93,7 +92,7 @@ async fn write_through<T: DeserializeOwned>(
         Method::Merge => (cluster::Write::Merge(body), "update"),
         Method::AddOwner => (cluster::Write::StrategicMerge(body), "add the owner"),
         Method::Replace { revision } => {
-            confirm_creatable(store.api_type, key, &body, ctx).await?;
+            confirm_creatable(T::API_TYPE, key, &body, ctx).await?;
             _until_created = ctx.writer.postpone_a_stop().await;
             delete(store, key, revision, ctx).await?;
             (cluster::Write::Create(body), "create")
@@ -102,17 +101,22 @@ async fn write_through<T: DeserializeOwned>(
     let listing = store.listing();
     let Some(stored) = ctx
         .writer
-        .send::<Guarded<T>>(store.api_type, key, write, action)
+        .send::<Guarded<T::Json>>(T::API_TYPE, key, write, action)
         .await?
     else {
         return Ok(None);
     };
-    store.write_through(listing, &stored);
-    Ok(stored.value)
+    let revision = stored.revision();
+    let Some(json) = stored.value else {
+        return Ok(None);
+    };
+    let written = T::from_json(json, key.namespace()).await;
+    store.write_through(listing, key, revision, written.clone());
+    Ok(Some(written))
 }
 
 /// Only while it is still the revision that was read.
-pub(super) async fn delete<T>(
+pub(super) async fn delete<T: Cached>(
     store: &Store<T>,
     key: &Key,
     revision: u64,
@@ -121,7 +125,7 @@ pub(super) async fn delete<T>(
     match ctx
         .writer
         .send::<Receipt>(
-            store.api_type,
+            T::API_TYPE,
             key,
             cluster::Write::Delete { revision },
             "delete",

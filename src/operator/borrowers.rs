@@ -6,25 +6,23 @@ use kvtls_core::{
     key::Key,
     resources::{Kind, Object, ObjectId},
 };
-use parking_lot::Mutex;
 
 /// By Secret. An object's references to its own Secrets, which are nearly all, take no room here.
 pub(super) struct Borrowers {
     borrowed_by: fn(&Object) -> Vec<Key>,
-    index: Mutex<BTreeMap<Key, BTreeSet<ObjectId>>>,
+    index: BTreeMap<Key, BTreeSet<ObjectId>>,
 }
 
 impl Borrowers {
     pub(super) fn new(borrowed_by: fn(&Object) -> Vec<Key>) -> Self {
         Self {
             borrowed_by,
-            index: Mutex::default(),
+            index: BTreeMap::new(),
         }
     }
 
     pub(super) fn of(&self, secret: &Key) -> Vec<ObjectId> {
         self.index
-            .lock()
             .get(secret)
             .into_iter()
             .flatten()
@@ -33,19 +31,19 @@ impl Borrowers {
     }
 
     /// Drops all that one watch has recorded. An empty namespace means all of them.
-    pub(super) fn forget(&self, kind: Kind, namespace: &str) {
+    pub(super) fn forget(&mut self, kind: Kind, namespace: &str) {
         let is_of_the_watch = |id: &ObjectId| {
             id.kind == kind && (namespace.is_empty() || id.key.namespace() == namespace)
         };
-        self.index.lock().retain(|_, borrowers| {
+        self.index.retain(|_, borrowers| {
             borrowers.retain(|id| !is_of_the_watch(id));
             !borrowers.is_empty()
         });
     }
 
     /// Records a change to an object, and returns the Secrets that it borrowed before or does now.
-    pub(super) fn update(&self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
-        let mut index = self.index.lock();
+    pub(super) fn update(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
+        let index = &mut self.index;
         let mut touched = old.map(self.borrowed_by).unwrap_or_default();
         for secret in &touched {
             if let (Some(borrowers), Some(old)) = (index.get_mut(secret), old) {
@@ -89,7 +87,7 @@ mod tests {
             (Kind::Ingress, "another", 1),
             (Kind::Gateway, "", 1),
         ] {
-            let borrowers = Borrowers::new(Object::borrowed_secrets);
+            let mut borrowers = Borrowers::new(Object::borrowed_secrets);
             borrowers.update(None, Some(&object));
             borrowers.forget(kind, namespace);
             assert_eq!(

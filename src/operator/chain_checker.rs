@@ -48,10 +48,17 @@ impl ChainChecker {
             return info;
         }
         let chain = chain.clone();
-        match spawn_blocking(move || chain.check_for(usage, &trust, now)).await {
-            Ok(info) => info,
-            // The reconcile reports a panic as its own, and a cancellation comes only as the process stops.
-            Err(error) => std::panic::resume_unwind(Box::new(error)),
-        }
+        off_the_async_thread(move || chain.check_for(usage, &trust, now)).await
+    }
+}
+
+/// For cryptography, which must not hold up the thread that renews the Lease.
+pub(super) async fn off_the_async_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    match spawn_blocking(work).await {
+        Ok(result) => result,
+        // The caller reports a panic as its own, and a cancellation comes only as the process stops.
+        Err(error) => std::panic::resume_unwind(Box::new(error)),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kvtls_core::{
     key::Key,
     plan::{self, AccessPolicy, Plan, PlanInputs, Planner, Slot},
-    resources::{Kind, Object, ObjectId},
+    resources::{Object, ObjectId},
     settings::Settings,
     source::{CertificateUri, Source},
 };
@@ -22,6 +22,7 @@ use super::{
     probe::Probes,
     queue::{Priority, ReconcileQueue},
     references::References,
+    strays::Strays,
     writer::Writer,
 };
 use crate::{
@@ -41,6 +42,7 @@ pub(super) struct Context {
     /// For live reads. Writes go through `writer`.
     pub cluster: Arc<Cluster>,
     pub references: References,
+    pub strays: Strays,
     pub writer: Writer,
     pub events: Events,
     pub metrics: Arc<Metrics>,
@@ -71,10 +73,11 @@ impl Context {
             caches: Caches::new(objects),
             memories: Memories::default(),
             vaults: Vaults::new(settings, cluster.clone(), metrics.clone(), move |ids| {
-                waker.wake_each(ids)
+                waker.wake(ids, Priority::Urgent)
             })?,
             probes: Probes::default(),
             references: References::default(),
+            strays: Strays::default(),
             writer: Writer::new(cluster.clone(), settings.dry_run),
             events: Events::default(),
             readiness: Arc::default(),
@@ -121,7 +124,9 @@ impl Context {
     pub(super) fn borrowers_of(&self, secret: &Key, owner: &ObjectId) -> Vec<Borrower> {
         let others = self
             .caches
-            .borrowers
+            .relations
+            .lock()
+            .secret_borrowers
             .of(secret)
             .into_iter()
             .filter(|id| id != owner);
@@ -144,27 +149,6 @@ impl Context {
             return None;
         }
         secret.chain.clone()
-    }
-
-    pub(super) fn wake_all(&self) {
-        for id in Kind::ALL
-            .into_iter()
-            .flat_map(|kind| self.caches.objects.select(kind, |_| true))
-        {
-            self.queue.wake(id, Priority::Bulk);
-        }
-    }
-
-    /// Wakes the objects of these kinds that are `affected` by some change.
-    pub(super) fn wake_where(&self, kinds: &[Kind], affected: impl Fn(&Object) -> bool) {
-        if self.queue.is_open() {
-            self.queue.wake_each(
-                kinds
-                    .iter()
-                    .flat_map(|kind| self.caches.objects.select(*kind, &affected))
-                    .collect(),
-            );
-        }
     }
 
     pub(super) fn render_metrics(&self) -> String {

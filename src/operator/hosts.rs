@@ -7,19 +7,16 @@ use kvtls_core::{
     key::Key,
     plan::{Neighbour, Plan, Proxy},
     problem::Problem,
-    resources::{ApiType, Kind, Object, ObjectId, Secret, Versions},
+    resources::{Kind, Object, ObjectId, Secret, Versions},
 };
 use kvtls_x509::{CertInfo, Usage};
 
-use super::Context;
+use super::{Context, cached, queue::Priority};
 use crate::cluster::ApiError;
 
 /// For a new leader, so that its first reconcile already knows of the last object.
 pub(super) async fn index_all(ctx: &Context) {
-    for id in Kind::ROUTING
-        .into_iter()
-        .flat_map(|kind| ctx.caches.objects.select(kind, |_| true))
-    {
+    for id in ctx.caches.objects.select(&Kind::ROUTING, |_| true) {
         if let Some(object) = ctx.caches.objects.get(&id) {
             index(&object, &ctx.plan(&object), ctx);
         }
@@ -30,34 +27,32 @@ pub(super) async fn index_all(ctx: &Context) {
 pub(super) fn index(object: &Object, plan: &Plan, ctx: &Context) {
     let affected = ctx
         .caches
-        .hosts
+        .relations
         .lock()
+        .hosts
         .update(object, plan, &|key| versions_of(key, ctx));
-    ctx.queue.wake_each(affected);
+    ctx.queue.wake(affected, Priority::Urgent);
 }
 
 pub(super) fn forget(id: &ObjectId, ctx: &Context) {
-    let affected = ctx.caches.hosts.lock().remove(id);
-    ctx.queue.wake_each(affected);
+    let affected = ctx.caches.relations.lock().hosts.remove(id);
+    ctx.queue.wake(affected, Priority::Urgent);
 }
 
 pub(super) fn conflicts(object: &Object, plan: &Plan, ctx: &Context) -> Vec<Problem> {
     ctx.caches
-        .hosts
+        .relations
         .lock()
+        .hosts
         .conflicts(object, plan, &|key| versions_of(key, ctx))
 }
 
 /// What a borrower claims follows from the Secret's source and pin.
 pub(super) fn wake_borrowers(secret: &Key, ctx: &Context) {
-    let owner = ctx
-        .caches
-        .secrets
-        .get(secret)
-        .and_then(|secret| secret.ownership.owner.clone());
-    let mut borrowers = ctx.caches.borrowers.of(secret);
+    let owner = ctx.caches.secrets.owner_of(secret);
+    let mut borrowers = ctx.caches.relations.lock().secret_borrowers.of(secret);
     borrowers.retain(|borrower| Some(borrower) != owner.as_ref());
-    ctx.queue.wake_each(borrowers);
+    ctx.queue.wake(borrowers, Priority::Urgent);
 }
 
 /// The first neighbour for these names whose certificate is the one sought. Its Secret need not be ours.
@@ -70,17 +65,14 @@ pub(super) async fn find_neighbour(
 ) -> Result<Option<Neighbour>, ApiError> {
     let neighbours = ctx
         .caches
-        .hosts
+        .relations
         .lock()
+        .hosts
         .neighbours(asker, proxy, names, |id| ctx.caches.objects.get(id));
     for neighbour in neighbours {
         let secret = match ctx.caches.secrets.get(&neighbour.secret) {
             Some(cached) => Some(cached),
-            None => match ctx
-                .cluster
-                .get::<Arc<Secret>>(ApiType::Secret, &neighbour.secret)
-                .await
-            {
+            None => match cached::live::<Secret>(&ctx.cluster, &neighbour.secret).await {
                 // A Gateway may refer to a namespace that we have no rights in.
                 Err(error) if error.is_refusal() => None,
                 live => live?,

@@ -3,8 +3,10 @@
 mod apply;
 mod borrowers;
 mod ca_subscriptions;
+mod cached;
 mod caches;
 mod chain_checker;
+mod changes;
 mod commit;
 mod context;
 mod events;
@@ -17,6 +19,7 @@ mod probe;
 mod queue;
 mod reconcile;
 mod references;
+mod relations;
 mod served;
 mod server_state;
 mod settings_file;
@@ -29,6 +32,7 @@ mod writer;
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
+use kvtls_core::resources::Kind;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -157,7 +161,10 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
     ctx.queue.open();
     let resync = async {
         loop {
-            ctx.wake_all();
+            ctx.queue.wake(
+                ctx.caches.objects.select(&Kind::ALL, |_| true),
+                queue::Priority::Bulk,
+            );
             tokio::time::sleep(RESYNC).await;
         }
     };

@@ -56,12 +56,18 @@ impl Objects {
     }
 
     /// In order, so that bulk work runs one namespace at a time.
-    pub(super) fn select(&self, kind: Kind, wanted: impl Fn(&Object) -> bool) -> Vec<ObjectId> {
-        let stores = self.0.get(&kind).into_iter().flat_map(BTreeMap::values);
-        let objects = stores.flat_map(|watched| watched.store.state_filter(&wanted));
-        let mut ids: Vec<_> = objects.map(|object| object.id.clone()).collect();
-        ids.sort();
-        ids
+    pub(super) fn select(
+        &self,
+        kinds: &[Kind],
+        wanted: impl Fn(&Object) -> bool,
+    ) -> impl Iterator<Item = ObjectId> {
+        kinds.iter().flat_map(move |kind| {
+            let stores = self.0.get(kind).into_iter().flat_map(BTreeMap::values);
+            let objects = stores.flat_map(|watched| watched.store.state_filter(&wanted));
+            let mut ids: Vec<_> = objects.map(|object| object.id.clone()).collect();
+            ids.sort();
+            ids
+        })
     }
 
     /// Asks the object's Controller for a reconcile. Returns whether it has one.

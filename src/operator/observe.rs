@@ -15,9 +15,15 @@ use kvtls_core::{
     source::{CertificateUri, Source},
 };
 use kvtls_x509::{CertInfo, Chain};
-use serde::de::DeserializeOwned;
 
-use super::{Context, hosts, memory::ObjectMemory, store::Store, subscriptions::KeptVersion};
+use super::{
+    Context,
+    cached::{self, Cached},
+    hosts,
+    memory::ObjectMemory,
+    store::Store,
+    subscriptions::KeptVersion,
+};
 use crate::cluster::ApiError;
 
 pub(super) fn now() -> Now {
@@ -77,7 +83,7 @@ pub(super) async fn observe<'a>(
             .ca_subscriptions
             .as_ref()
             .is_some_and(|cas| cas.is_refreshing());
-    observed.erased = ctx.caches.erased.lock().get(&object.id).cloned();
+    observed.erased = ctx.caches.relations.lock().erased.get(&object.id).cloned();
     observed.owned = owned(object, ctx);
     Ok(observed)
 }
@@ -85,8 +91,8 @@ pub(super) async fn observe<'a>(
 pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
     let owned = |api_type, key: Key, ownership: &Ownership| {
         let mut borrowers = match api_type {
-            ApiType::ConfigMap => ctx.caches.config_map_users.of(&key),
-            _ => ctx.caches.borrowers.of(&key),
+            ApiType::ConfigMap => ctx.caches.relations.lock().config_map_users.of(&key),
+            _ => ctx.caches.relations.lock().secret_borrowers.of(&key),
         };
         borrowers.retain(|borrower| *borrower != object.id);
         Owned {
@@ -199,7 +205,11 @@ impl Observer<'_> {
         uri: &CertificateUri,
         found: &VaultSlot,
     ) -> Vec<ServedVersion> {
-        let groups = self.ctx.caches.served.groups(uri, &self.key(name));
+        let groups = self
+            .ctx
+            .caches
+            .secrets
+            .search(|served| served.groups(uri, &self.key(name)));
         let newest = found.latest.as_ref().map(|latest| &latest.version.id);
         // As in a cold start, where this is asked thousands of times.
         if groups
@@ -302,7 +312,7 @@ impl Observer<'_> {
     }
 
     /// The API server also has what our watches filter out, and what they have missed.
-    async fn cached_or_live<T: DeserializeOwned>(
+    async fn cached_or_live<T: Cached>(
         &self,
         store: &Store<T>,
         name: &str,
@@ -310,7 +320,7 @@ impl Observer<'_> {
         let key = self.key(name);
         match store.get(&key) {
             Some(cached) if store.is_in_step(key.namespace()) => Ok(Some(cached)),
-            _ => self.ctx.cluster.get(store.api_type, &key).await,
+            _ => cached::live(&self.ctx.cluster, &key).await,
         }
     }
 

@@ -92,26 +92,26 @@ impl ReconcileQueue {
         self.state.lock().is_open
     }
 
-    /// Has the object reconciled for a cause that its Controller cannot see.
-    pub(super) fn wake(&self, id: ObjectId, priority: Priority) {
-        let mut state = self.state.lock();
-        if state.is_open {
-            state.lane(priority).enqueue(id);
-            self.call_next(&mut state);
+    /// The one way to have objects reconciled for a cause that their Controllers cannot see. Many are bulk work, whatever
+    /// the cause.
+    pub(super) fn wake(&self, ids: impl IntoIterator<Item = ObjectId>, priority: Priority) {
+        if !self.is_open() {
+            return;
         }
-    }
-
-    pub(super) fn wake_each(&self, ids: Vec<ObjectId>) {
+        let ids = Vec::from_iter(ids);
         let priority = if ids.len() <= FEW {
-            Priority::Urgent
+            priority
         } else {
             Priority::Bulk
         };
+        let mut state = self.state.lock();
         for id in ids {
-            self.wake(id, priority);
+            state.lane(priority).enqueue(id);
         }
+        self.call_next(&mut state);
     }
 
+    /// For a reconcile that the object's Controller is about to start by itself.
     pub(super) fn expedite(&self, id: &ObjectId) {
         let mut state = self.state.lock();
         if state.is_open {
@@ -304,7 +304,7 @@ mod tests {
     #[test]
     fn a_standby_lets_nothing_in() {
         let (queue, triggered) = queue();
-        queue.wake(id(0), Priority::Urgent);
+        queue.wake([id(0)], Priority::Urgent);
         assert!(triggered.try_recv().is_err() && queue.enter(&id(0)).is_none());
     }
 
@@ -313,8 +313,8 @@ mod tests {
         let (queue, triggered) = queue();
         let triggered = || triggered.try_iter().collect::<Vec<_>>();
         queue.open();
-        queue.wake_each((0..1000).map(id).collect());
-        queue.wake(id(5000), Priority::Urgent);
+        queue.wake((0..1000).map(id), Priority::Urgent);
+        queue.wake([id(5000)], Priority::Urgent);
         assert_eq!(
             triggered(),
             (0..WIDTH).chain([5000]).map(id).collect::<Vec<_>>()
@@ -339,7 +339,7 @@ mod tests {
         queue.open();
         queue.expedite(&id(5000));
         queue.enter(&id(5000)).unwrap().note_a_write();
-        queue.wake_each((0..1000).map(id).collect());
+        queue.wake((0..1000).map(id), Priority::Urgent);
         assert_eq!(triggered.try_iter().count(), AFTER_A_CHANGE);
     }
 
@@ -347,7 +347,7 @@ mod tests {
     fn a_namespace_that_is_stuck_leaves_the_lane_to_the_others() {
         let (queue, triggered) = queue();
         queue.open();
-        queue.wake_each((0..1000).map(id).collect());
+        queue.wake((0..1000).map(id), Priority::Urgent);
         let mut stuck: Vec<_> = triggered
             .try_iter()
             .filter_map(|id| queue.enter(&id))
@@ -356,8 +356,8 @@ mod tests {
             key: Key::new("blog", &number.to_string()),
             ..id(0)
         };
-        queue.wake_each((0..10).map(other).collect());
-        queue.wake(id(0), Priority::Urgent);
+        queue.wake((0..10).map(other), Priority::Urgent);
+        queue.wake([id(0)], Priority::Urgent);
         stuck.iter_mut().for_each(Permit::mark_stuck);
         assert_eq!(
             Vec::from_iter(triggered.try_iter()),
@@ -389,7 +389,7 @@ mod tests {
                     0..=2 => {
                         owed.insert(id.clone());
                         queue.wake(
-                            id,
+                            [id],
                             if random.bool() {
                                 Priority::Urgent
                             } else {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashSet,
-    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,9 +37,7 @@ impl References {
         settings: &Settings,
     ) -> Result<Arc<HashSet<String>>, ApiError> {
         let asked = Instant::now();
-        let Ok(last) = self
-            .0
-            .get_or_make(namespace.to_owned(), || Ok::<_, Infallible>(Arc::default()));
+        let last = self.0.get_or_insert(namespace.to_owned(), Arc::default());
         let mut last = last.lock().await;
         if let Some(last) = last.as_ref().filter(|last| last.began + FRESH > asked) {
             return Ok(last.names.clone());

@@ -7,7 +7,6 @@ use std::{
 };
 
 use kvtls_core::{decide::Mark, key::Key, resources::Secret, source::CertificateUri};
-use parking_lot::Mutex;
 
 /// Anyone who can write a Secret can add to the index, so a lookup returns only so much.
 const MAX_VERSIONS: usize = 5;
@@ -19,7 +18,7 @@ type ByVersion = BTreeMap<Marked, BTreeSet<Key>>;
 
 /// By source.
 #[derive(Default)]
-pub(super) struct Served(Mutex<HashMap<Arc<String>, ByVersion>>);
+pub(super) struct ServedVersions(HashMap<Arc<String>, ByVersion>);
 
 /// Secrets that hold one version for one reason, either in the asker's namespace or outside it.
 pub(super) struct Group {
@@ -29,9 +28,9 @@ pub(super) struct Group {
     pub examples: Vec<Key>,
 }
 
-impl Served {
-    pub(super) fn update(&self, key: &Key, old: Option<&Secret>, new: Option<&Secret>) {
-        let mut index = self.0.lock();
+impl ServedVersions {
+    pub(super) fn update(&mut self, key: &Key, old: Option<&Secret>, new: Option<&Secret>) {
+        let index = &mut self.0;
         if let Some((source, version)) = old.and_then(place_of)
             && let Some(versions) = index.get_mut(&source)
             && let Some(secrets) = versions.get_mut(&version)
@@ -56,8 +55,7 @@ impl Served {
 
     /// The Secrets other than `asker`. Those of its namespace come first, and then the versions that most hold.
     pub(super) fn groups(&self, uri: &CertificateUri, asker: &Key) -> Vec<Group> {
-        let index = self.0.lock();
-        let mut versions: Vec<_> = index.get(&uri.to_string()).into_iter().flatten().collect();
+        let mut versions: Vec<_> = self.0.get(&uri.to_string()).into_iter().flatten().collect();
         versions.sort_by_key(|(_, secrets)| Reverse(secrets.len()));
         let is_near = |key: &&Key| key.namespace() == asker.namespace();
         // Keys sort by namespace, and `0` is the character after the slash that ends one.

@@ -7,25 +7,17 @@ use std::{
     sync::Arc,
 };
 
-use kvtls_core::{
-    key::Key,
-    resources::{ApiType, Guarded, ObjectId},
-};
+use kvtls_core::{key::Key, resources::ObjectId};
 use parking_lot::Mutex;
 
-use super::{queue::Priority, watch::Update};
+use super::{cached::Cached, queue::Priority, watch::Update};
 
-pub(super) struct Store<T> {
-    pub api_type: ApiType,
-    owner_of: fn(&T) -> Option<&ObjectId>,
-    index: Option<Index<T>>,
+pub(super) struct Store<T: Cached> {
     state: Mutex<State<T>>,
 }
 
-/// Is told of each item before and after a change, our own writes included.
-type Index<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
-
-struct State<T> {
+struct State<T: Cached> {
+    index: T::Index,
     items: BTreeMap<Key, (u64, Arc<T>)>,
     by_owner: BTreeSet<(ObjectId, Key)>,
     /// The last revision that the watch of each namespace has delivered. A missing one is not being served.
@@ -49,9 +41,10 @@ pub(super) struct Change<T> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Listing(u64);
 
-impl<T> Store<T> {
-    pub(super) fn new(api_type: ApiType, owner_of: fn(&T) -> Option<&ObjectId>) -> Self {
+impl<T: Cached> Default for Store<T> {
+    fn default() -> Self {
         let state = State {
+            index: T::Index::default(),
             items: BTreeMap::new(),
             by_owner: BTreeSet::new(),
             positions: HashMap::new(),
@@ -59,21 +52,14 @@ impl<T> Store<T> {
             listings: 0,
         };
         Self {
-            api_type,
-            owner_of,
-            index: None,
             state: Mutex::new(state),
         }
     }
+}
 
-    pub(super) fn with_index(
-        self,
-        index: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            index: Some(Box::new(index)),
-            ..self
-        }
+impl<T: Cached> Store<T> {
+    pub(super) fn search<R>(&self, question: impl FnOnce(&T::Index) -> R) -> R {
+        question(&self.state.lock().index)
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<Arc<T>> {
@@ -82,6 +68,10 @@ impl<T> Store<T> {
             .items
             .get(key)
             .map(|(_, item)| item.clone())
+    }
+
+    pub(super) fn owner_of(&self, key: &Key) -> Option<ObjectId> {
+        self.get(key)?.owner().cloned()
     }
 
     pub(super) fn all(&self) -> Vec<Arc<T>> {
@@ -161,11 +151,11 @@ impl<T> Store<T> {
             value: new,
             is_listed,
         } = update;
-        let old = self.set(&mut state, &key, new.clone().map(|item| (revision, item)));
+        let old = state.set(&key, new.clone().map(|item| (revision, item)));
         let owners = old
             .iter()
             .chain(&new)
-            .filter_map(|item| (self.owner_of)(item).cloned())
+            .filter_map(|item| item.owner().cloned())
             .collect();
         Some(Change {
             key,
@@ -185,20 +175,21 @@ impl<T> Store<T> {
     }
 
     /// Records what we wrote, unless the watch is already past it and so knows better.
-    pub(super) fn write_through(&self, listing: Listing, written: &Guarded<T>) {
+    pub(super) fn write_through(
+        &self,
+        listing: Listing,
+        key: &Key,
+        revision: u64,
+        written: Arc<T>,
+    ) {
         let mut state = self.state.lock();
-        let key = written.key();
         let is_ahead = state
             .position(key.namespace())
-            .is_some_and(|position| *position < written.revision());
+            .is_some_and(|position| *position < revision);
         // A relist notices only the loss of what it began with. Reconciles ask the API server until it ends.
-        let would_be_missed = !state.is_in_step(key.namespace()) && !state.items.contains_key(&key);
+        let would_be_missed = !state.is_in_step(key.namespace()) && !state.items.contains_key(key);
         if is_ahead && !would_be_missed && listing == Listing(state.listings) {
-            self.set(
-                &mut state,
-                &key,
-                written.value.clone().map(|item| (written.revision(), item)),
-            );
+            state.set(key, Some((revision, written)));
         }
     }
 
@@ -210,30 +201,32 @@ impl<T> Store<T> {
             .get(key)
             .is_some_and(|(known, _)| *known == revision)
         {
-            self.set(&mut state, key, None);
+            state.set(key, None);
         }
-    }
-
-    /// Returns what was there.
-    fn set(&self, state: &mut State<T>, key: &Key, new: Option<(u64, Arc<T>)>) -> Option<Arc<T>> {
-        let old = state.items.remove(key).map(|(_, item)| item);
-        if let Some(index) = &self.index {
-            index(key, old.as_deref(), new.as_ref().map(|(_, item)| &**item));
-        }
-        if let Some(owner) = old.as_deref().and_then(self.owner_of) {
-            state.by_owner.remove(&(owner.clone(), key.clone()));
-        }
-        if let Some((revision, item)) = new {
-            state
-                .by_owner
-                .extend((self.owner_of)(&item).map(|owner| (owner.clone(), key.clone())));
-            state.items.insert(key.clone(), (revision, item));
-        }
-        old
     }
 }
 
-impl<T> State<T> {
+impl<T: Cached> State<T> {
+    /// Returns what was there.
+    fn set(&mut self, key: &Key, new: Option<(u64, Arc<T>)>) -> Option<Arc<T>> {
+        let old = self.items.remove(key).map(|(_, item)| item);
+        T::reindex(
+            &mut self.index,
+            key,
+            old.as_deref(),
+            new.as_ref().map(|(_, item)| &**item),
+        );
+        if let Some(owner) = old.as_deref().and_then(T::owner) {
+            self.by_owner.remove(&(owner.clone(), key.clone()));
+        }
+        if let Some((revision, item)) = new {
+            self.by_owner
+                .extend(item.owner().map(|owner| (owner.clone(), key.clone())));
+            self.items.insert(key.clone(), (revision, item));
+        }
+        old
+    }
+
     fn is_in_step(&self, namespace: &str) -> bool {
         !self.out_of_step.contains("") && !self.out_of_step.contains(namespace)
     }
@@ -250,37 +243,38 @@ impl<T> State<T> {
 
 #[cfg(test)]
 mod tests {
-    use kvtls_core::resources::Untyped;
-    use serde_json::json;
+    use kvtls_core::resources::ApiType;
 
     use super::*;
+    use crate::operator::cached::Plain;
+
+    /// Each item is its own revision.
+    impl Plain for u64 {
+        const API_TYPE: ApiType = ApiType::Secret;
+    }
 
     #[test]
     fn a_write_and_its_echo_may_arrive_in_either_order() {
-        let at = |revision: u64| -> Guarded<Untyped> {
-            let metadata = json!({"namespace": "shop", "name": "web", "resourceVersion": revision.to_string()});
-            serde_json::from_value(json!({"metadata": metadata})).unwrap()
-        };
-        let store = Store::new(ApiType::Secret, |_| None);
+        let store = Store::<u64>::default();
         let key = Key::new("shop", "web");
         let see = |revision, exists: bool, is_listed| {
             store.apply(Update {
                 key: key.clone(),
                 revision,
-                value: if exists { at(revision).value } else { None },
+                value: exists.then(|| Arc::new(revision)),
                 is_listed,
             });
-            store.get(&key).map(|item| item.metadata.revision())
+            store.get(&key).map(|item| *item)
         };
         store.set_served("", true);
-        store.write_through(store.listing(), &at(7));
+        store.write_through(store.listing(), &key, 7, Arc::new(7));
         assert_eq!(
             see(5, true, false),
             Some(7),
             "an older event does not undo our write"
         );
         assert_eq!(see(9, false, false), None);
-        store.write_through(store.listing(), &at(8));
+        store.write_through(store.listing(), &key, 8, Arc::new(8));
         assert!(
             store.get(&key).is_none(),
             "a late reply does not undo a deletion"
@@ -292,7 +286,7 @@ mod tests {
 
         assert_eq!(see(11, false, false), None);
         store.set_out_of_step("");
-        store.write_through(store.listing(), &at(12));
+        store.write_through(store.listing(), &key, 12, Arc::new(12));
         assert!(
             store.get(&key).is_none(),
             "what is made during a relist is left to the list and its watch"

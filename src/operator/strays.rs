@@ -1,10 +1,7 @@
 //! Objects that drop out of `--label-selector`. To a watch that looks like a deletion, yet they live on with our
 //! annotations, and with a finalizer that would block their real deletion.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::api::ListParams;
 use kvtls_core::{
@@ -13,25 +10,40 @@ use kvtls_core::{
     resources::{ApiType, Kind, Metadata, Object, ObjectId, Untyped},
 };
 use kvtls_keyvault::fair_semaphore::FairSemaphore;
+use parking_lot::Mutex;
 
 use super::Context;
 use crate::cluster::{ApiError, Receipt, Write};
 
-const ATTEMPTS: usize = 4;
-static AT_ONCE: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new(16, 8));
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LAST_RETRY: Duration = Duration::from_mins(1);
+
+pub(super) struct Strays {
+    /// Those that have a task, and how often each has left the selector. The task goes on until the object is released,
+    /// or is no stray any more.
+    pending: Mutex<HashMap<ObjectId, usize>>,
+    at_once: FairSemaphore,
+}
+
+impl Default for Strays {
+    fn default() -> Self {
+        Self {
+            pending: Mutex::default(),
+            at_once: FairSemaphore::new(16, 8),
+        }
+    }
+}
 
 /// For an object that our watch has just lost.
 pub(super) fn release_if_alive(ctx: &Arc<Context>, gone: &Object) {
     let may_be_a_stray = ctx.settings().label_selector.is_some() && !gone.release().is_empty();
     if may_be_a_stray && ctx.queue.is_open() && ctx.plan(gone).class.is_ours {
-        let ctx = ctx.clone();
-        let id = gone.id.clone();
-        tokio::spawn(async move { release_or_warn(&ctx, &id).await });
+        start_releasing(ctx, gone.id.clone());
     }
 }
 
 /// For a new leader: no watch has seen the objects that left while no replica led. They still record our selector.
-pub(super) async fn sweep(ctx: &Context) {
+pub(super) async fn sweep(ctx: &Arc<Context>) {
     let settings = ctx.settings();
     let Some(selector) = settings.selector_text() else {
         return;
@@ -54,7 +66,7 @@ pub(super) async fn sweep(ctx: &Context) {
                 .await;
         };
         for id in strays {
-            release_or_warn(ctx, &id).await;
+            start_releasing(ctx, id);
         }
     }
 }
@@ -89,17 +101,42 @@ async fn find(
     Ok(strays)
 }
 
-async fn release_or_warn(ctx: &Context, id: &ObjectId) {
-    let _permit = AT_ONCE.acquire(id.key.namespace()).await;
-    for attempt in 1..=ATTEMPTS {
+fn start_releasing(ctx: &Arc<Context>, id: ObjectId) {
+    let departures = *ctx
+        .strays
+        .pending
+        .lock()
+        .entry(id.clone())
+        .and_modify(|count| *count += 1)
+        .or_insert(1);
+    if departures > 1 {
+        return;
+    }
+    let ctx = ctx.clone();
+    tokio::spawn(async move {
+        keep_releasing(&ctx, &id).await;
+        // It may have come back and left again since the task last looked.
+        let departures = ctx.strays.pending.lock().remove(&id);
+        if departures > Some(1) {
+            start_releasing(&ctx, id);
+        }
+    });
+}
+
+/// It never gives up, since no watch will bring the object back, and our finalizer would block its deletion for ever.
+async fn keep_releasing(ctx: &Context, id: &ObjectId) {
+    let mut attempts = Backoff::default();
+    loop {
+        let permit = ctx.strays.at_once.acquire(id.key.namespace()).await;
         match release(ctx, id).await {
             Ok(Released::Wholly) => return,
-            Ok(Released::InPart) => {}
-            Err(error) if attempt == ATTEMPTS => {
-                tracing::warn!(object = %id, "could not release it: {error}")
+            Err(error) if !error.is_stale() => {
+                tracing::warn!(object = %id, "could not release it, and will try again: {error}")
             }
-            Err(_) => {}
+            Ok(Released::InPart) | Err(_) => {}
         }
+        drop(permit);
+        tokio::time::sleep(attempts.next(FIRST_RETRY, LAST_RETRY)).await;
     }
 }
 
@@ -121,7 +158,7 @@ async fn release(ctx: &Context, id: &ObjectId) -> Result<Released, ApiError> {
         return Ok(Released::Wholly);
     };
     let edit = stray.release();
-    let released = if edit.is_for_the_status() {
+    let released = if edit.is_for_the_status() && !ctx.settings().dry_run {
         Released::InPart
     } else {
         Released::Wholly

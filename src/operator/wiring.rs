@@ -1,25 +1,23 @@
-//! Every watch and Controller, and which objects each change wakes.
+//! Starts every watch and Controller, and feeds the caches.
 
-use std::{future::ready, sync::Arc};
+use std::{future::ready, pin::pin, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::runtime::{Config, Controller, controller, reflector, watcher::Event};
 use kvtls_core::{
-    decide,
     key::Key,
-    plan::Scope,
-    resources::{ApiType, IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount},
+    resources::{ApiType, Kind, Object, ObjectId},
 };
-use serde::de::DeserializeOwned;
 
 use super::{
-    Context, hosts,
+    Context,
+    cached::Cached,
+    changes,
     objects::ControllerParts,
     queue::Priority,
     reconcile,
     server_state::ServerState,
     store::{Change, Store},
-    strays,
     watch::{Update, Watch, WatchEvent},
 };
 
@@ -42,7 +40,7 @@ pub(super) fn start(
                 server,
                 namespace,
                 |ctx| &ctx.caches.secrets,
-                wake_owners_and_borrowers,
+                changes::wake_owners_and_borrowers,
             );
         }
         // A host override can name an issuer whatever the flags say.
@@ -51,7 +49,7 @@ pub(super) fn start(
             server,
             namespace,
             |ctx| &ctx.caches.certificates,
-            wake_owners,
+            changes::wake_owners,
         );
         if settings.custom_resources {
             follow(
@@ -59,7 +57,7 @@ pub(super) fn start(
                 server,
                 namespace,
                 |ctx| &ctx.caches.config_maps,
-                wake_owners,
+                changes::wake_owners,
             );
         }
         if settings.service_account_identities {
@@ -68,16 +66,27 @@ pub(super) fn start(
                 server,
                 namespace,
                 |ctx| &ctx.caches.accounts,
-                wake_users_of_account,
+                changes::wake_users_of_account,
             );
         }
     }
-    follow(ctx, server, "", |ctx| &ctx.caches.classes, wake_ingresses);
+    follow(
+        ctx,
+        server,
+        "",
+        |ctx| &ctx.caches.classes,
+        changes::wake_ingresses,
+    );
 
     let ctx = ctx.clone();
     let server = server.clone();
     tokio::spawn(async move {
-        let wake_all = || ctx.wake_where(&Kind::ALL, |_| true);
+        let wake_all = || {
+            ctx.queue.wake(
+                ctx.caches.objects.select(&Kind::ALL, |_| true),
+                Priority::Urgent,
+            )
+        };
         tokio::join!(
             server.look_out_for_restores(),
             ctx.policy.follow(wake_all),
@@ -159,9 +168,13 @@ impl ReflectorFeed {
             _ if self.has_listed => return None,
             // The reflector drops what a first list gave before it failed, so no later event would undo that here.
             WatchEvent::ListStarted => {
-                let caches = &self.ctx.caches;
-                caches.borrowers.forget(self.kind, &self.namespace);
-                caches.config_map_users.forget(self.kind, &self.namespace);
+                let mut relations = self.ctx.caches.relations.lock();
+                relations
+                    .secret_borrowers
+                    .forget(self.kind, &self.namespace);
+                relations
+                    .config_map_users
+                    .forget(self.kind, &self.namespace);
                 return Some(Event::Init);
             }
             WatchEvent::ListEnded { .. } => {
@@ -184,7 +197,7 @@ impl ReflectorFeed {
         } else {
             Priority::Urgent
         };
-        on_object_change(&self.ctx, &id, old.as_deref(), new.as_deref(), priority);
+        changes::on_object_change(&self.ctx, &id, old.as_deref(), new.as_deref(), priority);
         match new.map(Arc::unwrap_or_clone) {
             Some(new) if self.has_listed => Some(Event::Apply(new)),
             Some(new) => Some(Event::InitApply(new)),
@@ -193,100 +206,9 @@ impl ReflectorFeed {
     }
 }
 
-/// All that a change to an object means, besides the reconcile that its Controller starts.
-fn on_object_change(
-    ctx: &Arc<Context>,
-    id: &ObjectId,
-    old: Option<&Object>,
-    new: Option<&Object>,
-    priority: Priority,
-) {
-    match (old, new) {
-        // A deleted object never reaches a reconcile.
-        (Some(old), None) => {
-            ctx.memories.forget(id);
-            ctx.queue.forget(id);
-            hosts::forget(id, ctx);
-            ctx.probes.forget(id);
-            strays::release_if_alive(ctx, old);
-        }
-        _ if priority == Priority::Urgent => ctx.queue.expedite(id),
-        _ => {}
-    }
-    if ctx.settings().safe_cutover {
-        note_erased_tls(ctx, id, old, new);
-    }
-    // The owner warns of a borrower, and may hold a version back or spare a Secret for its sake.
-    for secret in ctx.caches.borrowers.update(old, new) {
-        if let Some(owner) = ctx
-            .caches
-            .secrets
-            .get(&secret)
-            .and_then(|secret| secret.ownership.owner.clone())
-            .filter(|owner| owner != id)
-        {
-            ctx.queue.wake(owner, priority);
-        }
-    }
-    for name in ctx.caches.config_map_users.update(old, new) {
-        if let Some(owner) = ctx
-            .caches
-            .config_maps
-            .get(&name)
-            .and_then(|map| map.ownership.owner.clone())
-        {
-            ctx.queue.wake(owner, priority);
-        }
-    }
-    if id.kind == Kind::Gateway
-        && old.map(|gateway| &gateway.class) != new.map(|gateway| &gateway.class)
-    {
-        ctx.wake_where(&[Kind::ListenerSet], |set| {
-            set.parent().as_ref() == Some(id)
-        });
-    }
-}
-
-fn note_erased_tls(ctx: &Context, id: &ObjectId, old: Option<&Object>, new: Option<&Object>) {
-    let before = ctx.caches.erased.lock().remove(id);
-    if let (Some(old), Some(new)) = (old, new)
-        && old.uid == new.uid
-        && let Some(erased) = decide::cutover::erased(old, new, before)
-        && ctx.plan(new).scope != Scope::Nothing
-    {
-        ctx.caches.erased.lock().insert(id.clone(), erased);
-    }
-}
-
-fn wake_ingresses(ctx: &Context, class: Change<IngressClass>) {
-    if class.old != class.new {
-        ctx.wake_where(&[Kind::Ingress], |_| true);
-    }
-}
-
-fn wake_users_of_account(ctx: &Context, account: Change<ServiceAccount>) {
-    let Change { key, old, new, .. } = account;
-    if old != new {
-        ctx.wake_where(&Kind::ALL, |object| {
-            object.id.key.namespace() == key.namespace() && object.names_service_account(key.name())
-        });
-    }
-}
-
-fn wake_owners_and_borrowers(ctx: &Context, change: Change<Secret>) {
-    hosts::wake_borrowers(&change.key, ctx);
-    wake_owners(ctx, change);
-}
-
-fn wake_owners<T>(ctx: &Context, change: Change<T>) {
-    for owner in change.owners {
-        ctx.queue.wake(owner, change.priority);
-    }
-}
-
 /// Keeps a store in step with one namespace. kube's `owns` and `watches` cannot do this: each would open a watch of
 /// its own for every Controller, and neither keeps what it has seen.
-fn follow<T: DeserializeOwned + Send + Sync + 'static>(
+fn follow<T: Cached>(
     ctx: &Arc<Context>,
     server: &Arc<ServerState>,
     namespace: &str,
@@ -295,7 +217,7 @@ fn follow<T: DeserializeOwned + Send + Sync + 'static>(
 ) {
     let watch = Watch::new(
         server,
-        store(ctx).api_type,
+        T::API_TYPE,
         namespace,
         ctx.settings(),
         &ctx.readiness,
@@ -307,21 +229,40 @@ fn follow<T: DeserializeOwned + Send + Sync + 'static>(
     };
     let ctx = ctx.clone();
     let namespace = namespace.to_owned();
-    tokio::spawn(watch.stream(cached).for_each(move |event| {
-        match event {
-            WatchEvent::ListStarted => store(&ctx).set_out_of_step(&namespace),
-            WatchEvent::Update(update) => {
-                if let Some(change) = store(&ctx).apply(update) {
-                    on_change(&ctx, change);
+    tokio::spawn(async move {
+        let mut events = pin!(watch.stream(cached));
+        while let Some(event) = events.next().await {
+            match event {
+                WatchEvent::ListStarted => store(&ctx).set_out_of_step(&namespace),
+                WatchEvent::Update(Update {
+                    key,
+                    revision,
+                    value,
+                    is_listed,
+                }) => {
+                    let value = match value {
+                        Some(json) => Some(T::from_json(json, key.namespace()).await),
+                        None => None,
+                    };
+                    if let Some(change) = store(&ctx).apply(Update {
+                        key,
+                        revision,
+                        value,
+                        is_listed,
+                    }) {
+                        on_change(&ctx, change);
+                    }
                 }
-            }
-            // cert-manager has come or gone, which changes what can be planned.
-            WatchEvent::ListEnded { is_served } => {
-                if store(&ctx).set_served(&namespace, is_served) != is_served {
-                    ctx.wake_where(&Kind::ALL, |_| true);
+                // cert-manager has come or gone, which changes what can be planned.
+                WatchEvent::ListEnded { is_served } => {
+                    if store(&ctx).set_served(&namespace, is_served) != is_served {
+                        ctx.queue.wake(
+                            ctx.caches.objects.select(&Kind::ALL, |_| true),
+                            Priority::Urgent,
+                        );
+                    }
                 }
             }
         }
-        ready(())
-    }));
+    });
 }

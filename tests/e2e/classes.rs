@@ -128,3 +128,43 @@ fn an_object_that_left_the_selector_while_nobody_led_is_released_and_another_ins
     );
     assert_eq!(bed.get("Ingress", "other"), other);
 }
+
+#[test]
+fn a_release_that_is_refused_is_tried_until_it_works() {
+    let bed = own_bed();
+    let (operator, _) = serving(&bed, &["--label-selector=!hidden", "--finalizer"]);
+    let policy = r#"
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: freeze}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [networking.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [ingresses]}]
+  validations: [{expression: has(object.metadata.finalizers), message: frozen}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: freeze}
+spec: {policyName: freeze, validationActions: [Deny]}
+"#;
+    bed.kubectl(&["create", "-f", "-"], policy).ok();
+    let trial = [
+        "patch",
+        "ingress/web",
+        "--dry-run=server",
+        "--type=merge",
+        r#"--patch={"metadata":{"finalizers":null}}"#,
+    ];
+    wait_until("the policy to apply", || {
+        bed.kubectl(&trial, "").stderr.contains("frozen")
+    });
+    bed.patch("Ingress", "web", &json!({}).labelled("hidden", "yes"));
+    wait_until("five attempts", || {
+        operator.log().matches("could not release it").count() >= 5
+    });
+    bed.kubectl(&["delete", "-f", "-"], policy).ok();
+    wait_eq(
+        || bed.get("Ingress", "web")["metadata"]["finalizers"].clone(),
+        Value::Null,
+    );
+}

@@ -14,6 +14,16 @@ use crate::fingerprint::fingerprint;
 pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K: Eq + Hash, V> WeakMap<K, V> {
+    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()
+    }
+
+    pub fn get_or_insert(&self, key: K, value: Arc<V>) -> Arc<V> {
+        let Ok(shared) = self.get_or_make(key, || Ok::<_, Infallible>(value));
+        shared
+    }
+
+    /// The map is locked while `make` runs.
     pub fn get_or_make<E>(
         &self,
         key: K,
@@ -44,8 +54,7 @@ impl<T: Eq + Hash> Interned<T> {
     /// One copy of a value that many hold.
     pub fn intern(&self, value: impl Into<Arc<T>>) -> Arc<T> {
         let value = value.into();
-        let Ok(shared) =
-            self.get_or_make(fingerprint(&*value), || Ok::<_, Infallible>(value.clone()));
+        let shared = self.get_or_insert(fingerprint(&*value), value.clone());
         if shared == value { shared } else { value }
     }
 }

@@ -2,7 +2,7 @@
 
 use kvtls_core::{
     naming,
-    resources::{ApiType, BundleTarget, Custom, Object, Secret},
+    resources::{ApiType, BundleTarget, Custom, Object},
     text::quoted,
 };
 use kvtls_x509::Usage;
@@ -25,8 +25,8 @@ impl Reader<'_> {
         if custom.target_type() == ApiType::ConfigMap {
             return self.get(ApiType::ConfigMap, &key).await;
         }
-        let secret = self.get::<Secret>(ApiType::Secret, &key).await?;
-        Ok(secret.map(|secret| secret.as_ref().map(BundleTarget::from)))
+        let secret = self.secret(&key).await?;
+        Ok(secret.map(|secret| secret.as_deref().map(BundleTarget::from)))
     }
 }
 

@@ -20,7 +20,7 @@ use kvtls_core::{
     key::Key,
     plan::{Plan, Proxy},
     problem::Problem,
-    resources::{ApiType, BundleTarget, Guarded, Kind, Object, Secret, Versions},
+    resources::{ApiType, BundleTarget, Guarded, Kind, Object, Secret, UnopenedSecret, Versions},
     source::Source,
     status::{Report, Serving},
 };
@@ -182,6 +182,11 @@ impl Reader<'_> {
         }
     }
 
+    async fn secret(&mut self, key: &Key) -> Result<Option<Option<Arc<Secret>>>, Failure> {
+        let seen = self.get::<UnopenedSecret>(ApiType::Secret, key).await?;
+        Ok(seen.map(|found| found.map(|secret| secret.open().into())))
+    }
+
     async fn parent(&mut self, object: &Object) -> Result<Option<Arc<Object>>, Failure> {
         let Some(parent) = object.parent() else {
             return Ok(None);
@@ -233,7 +238,7 @@ impl Reader<'_> {
         let mut findings = Vec::new();
         for slot in &plan.slots {
             let key = object.id.key.sibling(&slot.secret);
-            let seen = self.get::<Arc<Secret>>(ApiType::Secret, &key).await?;
+            let seen = self.secret(&key).await?;
             let stored = seen.clone().flatten();
             let info = stored.as_ref().and_then(|stored| {
                 Some(

@@ -11,7 +11,7 @@ use kvtls_core::{
     decide::handshakes::{self, ProbeTarget, UnexpectedCertificate},
     key::Key,
     plan::{Plan, Proxy},
-    resources::{ApiType, Kind, Object, ObjectId, Secret},
+    resources::{ApiType, Kind, Object, ObjectId, Secret, UnopenedSecret},
     source::Address,
     text::quoted,
 };
@@ -332,8 +332,12 @@ impl Verifier<'_> {
 
     /// The inner error continues "the Secret …".
     async fn secret(&self, key: &Key) -> Result<Result<Secret, &'static str>, Failure> {
-        match self.cluster.get(ApiType::Secret, key).await {
-            Ok(secret) => Ok(secret.ok_or("does not exist")),
+        match self
+            .cluster
+            .get::<UnopenedSecret>(ApiType::Secret, key)
+            .await
+        {
+            Ok(secret) => Ok(secret.map(|secret| secret.open()).ok_or("does not exist")),
             Err(error) => Ok(error
                 .forbidden_or_fatal()
                 .map(|_| Err("is hidden from you by RBAC"))?),

@@ -237,7 +237,7 @@ async fn conclude(
     );
     ctx.probes.changed.notify_one();
     if is_news {
-        ctx.queue.wake(id, Priority::Bulk);
+        ctx.queue.wake([id], Priority::Bulk);
     }
 }
 

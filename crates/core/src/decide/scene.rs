@@ -17,7 +17,7 @@ use crate::{
     health::Verdict,
     plan::{PlanInputs, Planner},
     problem::{VaultFailure, VaultProblem},
-    resources::{BundleTarget, CertManagerCertificate, ObjectId, Secret},
+    resources::{BundleTarget, CertManagerCertificate, ObjectId, Secret, UnopenedSecret},
     settings::Settings,
     source::{CertificateUri, Source},
 };
@@ -96,6 +96,10 @@ fn unavailable(failure: VaultFailure) -> Problem {
 
 fn read<T: DeserializeOwned>(value: &Value) -> Arc<T> {
     serde_json::from_str(&value.to_string()).unwrap()
+}
+
+fn read_secret(value: &Value) -> Arc<Secret> {
+    read::<UnopenedSecret>(value).open().into()
 }
 
 fn planner(flags: &str) -> Planner {
@@ -347,7 +351,7 @@ impl Scene {
             api_type: ApiType::Secret,
             name: name.clone(),
             borrowers: self.borrowers.clone(),
-            ownership: read::<Secret>(secret).ownership.clone(),
+            ownership: read_secret(secret).ownership.clone(),
         };
         self.secrets
             .iter()
@@ -448,7 +452,7 @@ impl Scene {
                 ),
                 Source::Issuer(_) => ObservedSlot::Issuer(IssuerSlot {
                     certificate: self.certificates.get(&slot.secret).map(read),
-                    secret: self.secrets.get(&slot.secret).map(read),
+                    secret: self.secrets.get(&slot.secret).map(read_secret),
                 }),
             });
         }
@@ -468,7 +472,7 @@ impl Scene {
                 uri: uri.clone(),
                 answer: self.cas.get(uri.name()).cloned(),
             };
-            let target = self.secrets.get(&custom.target).map(read::<Secret>);
+            let target = self.secrets.get(&custom.target).map(read_secret);
             observed.bundle = Some(ObservedBundle {
                 sources: plan.ca_sources.iter().map(source).collect(),
                 target: target.as_deref().map(BundleTarget::from),
@@ -485,7 +489,7 @@ impl Scene {
     }
 
     fn secret(&self, name: &str) -> Option<ObservedSecret> {
-        let stored = read::<Secret>(self.secrets.get(name)?);
+        let stored = read_secret(self.secrets.get(name)?);
         let info = stored
             .chain
             .as_ref()

@@ -10,7 +10,7 @@ use super::{ApiType, Metadata, SourcedBundle, StoredBundle, Template, bundle};
 use crate::{annotations as key, fingerprint::fingerprint, naming, text::quoted};
 
 /// As the Secret has them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StoredExtras {
     pub bundle: Option<StoredBundle>,
     /// Kept only for an immutable Secret, which a rotation has to make afresh.
@@ -21,7 +21,7 @@ pub struct StoredExtras {
 }
 
 /// As JSON this is the value of `kvtls.dev/template`, which clusters store.
-#[derive(Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 struct TemplateKeys {
     labels: Vec<String>,

@@ -42,7 +42,7 @@ pub use metadata::{FIELD_MANAGER, Metadata};
 pub use object::{ClassRef, Object, Place, misspelt_keys};
 pub use ownership::Ownership;
 pub use patch::Patch;
-pub use secret::Secret;
+pub use secret::{Secret, UnopenedSecret};
 pub use service_account::ServiceAccount;
 pub use tls::{Leftover, Tls};
 pub use untyped::Untyped;

@@ -17,8 +17,7 @@ const TLS_TYPE: &str = "kubernetes.io/tls";
 /// Matching a key to its certificate is the costly part of reading a Secret, and many Secrets hold the same pair.
 static CHAINS: LazyLock<WeakMap<Digest, Chain>> = LazyLock::new(WeakMap::default);
 
-#[derive(Deserialize)]
-#[serde(from = "Json")]
+#[derive(Clone)]
 pub struct Secret {
     pub ownership: Ownership,
     /// `None` when a proxy could not load it.
@@ -32,6 +31,15 @@ pub struct Secret {
     pub is_immutable: bool,
     pub is_tls: bool,
     pub extras: Option<Box<StoredExtras>>,
+}
+
+/// A Secret as it is read, whose key has yet to be matched with its certificate. It has no `Debug`, since it has that key.
+#[derive(Deserialize)]
+#[serde(from = "Json")]
+pub struct UnopenedSecret {
+    without_chain: Secret,
+    tls_crt: Vec<u8>,
+    tls_key: Zeroizing<Vec<u8>>,
 }
 
 #[derive(Deserialize)]
@@ -55,7 +63,7 @@ struct Data {
     bundle: String,
 }
 
-impl From<Json> for Secret {
+impl From<Json> for UnopenedSecret {
     fn from(
         Json {
             metadata,
@@ -64,23 +72,16 @@ impl From<Json> for Secret {
             immutable,
         }: Json,
     ) -> Self {
-        let chain = BASE64.decode(data.chain).unwrap_or_default();
-        let private_key =
-            Zeroizing::new(BASE64.decode(Zeroizing::new(data.key)).unwrap_or_default());
-        let digest = Digest::of_secret(&chain, &private_key);
-        let load = || {
-            kvtls_x509::served_chain(&chain, &private_key)
-                .map(Arc::new)
-                .ok_or(())
-        };
-        Self {
+        let tls_crt = BASE64.decode(data.chain).unwrap_or_default();
+        let tls_key = Zeroizing::new(BASE64.decode(Zeroizing::new(data.key)).unwrap_or_default());
+        let without_chain = Secret {
             ownership: Ownership::read(&metadata),
-            chain: CHAINS.get_or_make(digest, load).ok(),
+            chain: None,
             is_csi: metadata.label(key::CSI_LABEL) == Some("true"),
             consents_to_adoption: metadata
                 .annotation(key::ADOPT)
                 .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
-            digest,
+            digest: Digest::of_secret(&tls_crt, &tls_key),
             versions: Arc::new(Versions::read(&metadata)),
             expires: metadata
                 .annotation(key::EXPIRES)
@@ -88,7 +89,36 @@ impl From<Json> for Secret {
             is_immutable: immutable == Some(true),
             extras: StoredExtras::read(&metadata, data.bundle, immutable == Some(true)),
             is_tls: r#type.as_deref() == Some(TLS_TYPE),
+        };
+        Self {
+            without_chain,
+            tls_crt,
+            tls_key,
         }
+    }
+}
+
+impl UnopenedSecret {
+    /// What [`Self::open`] would return, if that needs no work.
+    pub fn known(&self) -> Option<Secret> {
+        let chain = CHAINS.get(&self.without_chain.digest)?;
+        Some(Secret {
+            chain: Some(chain),
+            ..self.without_chain.clone()
+        })
+    }
+
+    /// A large RSA key takes long to check: call this off the async threads.
+    pub fn open(&self) -> Secret {
+        self.known().unwrap_or_else(|| {
+            let chain = kvtls_x509::served_chain(&self.tls_crt, &self.tls_key);
+            let chain =
+                chain.map(|chain| CHAINS.get_or_insert(self.without_chain.digest, chain.into()));
+            Secret {
+                chain,
+                ..self.without_chain.clone()
+            }
+        })
     }
 }
 

@@ -1,0 +1,112 @@
+//! The types that the operator keeps a [`super::store::Store`] of, and how each is made from what the API server sends.
+
+use std::sync::{Arc, LazyLock};
+
+use kvtls_core::{
+    key::Key,
+    resources::{
+        ApiType, BundleTarget, CertManagerCertificate, IngressClass, ObjectId, Secret,
+        ServiceAccount, UnopenedSecret,
+    },
+};
+use kvtls_keyvault::fair_semaphore::FairSemaphore;
+use serde::de::DeserializeOwned;
+
+use super::{chain_checker::off_the_async_thread, served::ServedVersions};
+use crate::cluster::{ApiError, Cluster};
+
+pub(super) trait Cached: Send + Sync + Sized + 'static {
+    const API_TYPE: ApiType;
+    type Json: DeserializeOwned + Send + Sync + 'static;
+    /// What its store keeps in step with it, under the same lock.
+    type Index: Default + Send;
+
+    fn from_json(json: Arc<Self::Json>, namespace: &str) -> impl Future<Output = Arc<Self>> + Send;
+
+    fn owner(&self) -> Option<&ObjectId>;
+
+    fn reindex(_: &mut Self::Index, _: &Key, _old: Option<&Self>, _new: Option<&Self>) {}
+}
+
+/// Asks the API server, past any cache.
+pub(super) async fn live<T: Cached>(
+    cluster: &Cluster,
+    key: &Key,
+) -> Result<Option<Arc<T>>, ApiError> {
+    match cluster.get(T::API_TYPE, key).await? {
+        Some(json) => Ok(Some(T::from_json(json, key.namespace()).await)),
+        None => Ok(None),
+    }
+}
+
+/// Anyone who can write a Secret chooses how costly its key is to check, so each namespace gets one thread.
+static KEY_CHECKS: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new(3, 1));
+
+impl Cached for Secret {
+    const API_TYPE: ApiType = ApiType::Secret;
+    type Json = UnopenedSecret;
+    type Index = ServedVersions;
+
+    async fn from_json(json: Arc<UnopenedSecret>, namespace: &str) -> Arc<Self> {
+        if let Some(secret) = json.known() {
+            return secret.into();
+        }
+        let _permit = KEY_CHECKS.acquire(namespace).await;
+        off_the_async_thread(move || json.open()).await.into()
+    }
+
+    fn owner(&self) -> Option<&ObjectId> {
+        self.ownership.owner.as_ref()
+    }
+
+    fn reindex(index: &mut ServedVersions, key: &Key, old: Option<&Self>, new: Option<&Self>) {
+        index.update(key, old, new);
+    }
+}
+
+/// A type that is cached just as it is deserialised.
+pub(super) trait Plain: DeserializeOwned + Send + Sync + 'static {
+    const API_TYPE: ApiType;
+
+    fn owner(&self) -> Option<&ObjectId> {
+        None
+    }
+}
+
+impl<T: Plain> Cached for T {
+    const API_TYPE: ApiType = <T as Plain>::API_TYPE;
+    type Json = T;
+    type Index = ();
+
+    async fn from_json(json: Arc<T>, _: &str) -> Arc<T> {
+        json
+    }
+
+    fn owner(&self) -> Option<&ObjectId> {
+        Plain::owner(self)
+    }
+}
+
+impl Plain for IngressClass {
+    const API_TYPE: ApiType = ApiType::IngressClass;
+}
+
+impl Plain for ServiceAccount {
+    const API_TYPE: ApiType = ApiType::ServiceAccount;
+}
+
+impl Plain for BundleTarget {
+    const API_TYPE: ApiType = ApiType::ConfigMap;
+
+    fn owner(&self) -> Option<&ObjectId> {
+        self.ownership.owner.as_ref()
+    }
+}
+
+impl Plain for CertManagerCertificate {
+    const API_TYPE: ApiType = ApiType::Certificate;
+
+    fn owner(&self) -> Option<&ObjectId> {
+        self.ownership.owner.as_ref()
+    }
+}

@@ -1,0 +1,116 @@
+//! What each change that a watch brings means: what is forgotten, and which other objects are woken.
+
+use std::sync::Arc;
+
+use kvtls_core::{
+    decide,
+    plan::Scope,
+    resources::{IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount},
+};
+
+use super::{Context, hosts, queue::Priority, store::Change, strays};
+
+/// All that a change to an object means, besides the reconcile that its Controller starts.
+pub(super) fn on_object_change(
+    ctx: &Arc<Context>,
+    id: &ObjectId,
+    old: Option<&Object>,
+    new: Option<&Object>,
+    priority: Priority,
+) {
+    match (old, new) {
+        // A deleted object never reaches a reconcile.
+        (Some(old), None) => {
+            ctx.memories.forget(id);
+            ctx.queue.forget(id);
+            hosts::forget(id, ctx);
+            ctx.probes.forget(id);
+            strays::release_if_alive(ctx, old);
+        }
+        _ if priority == Priority::Urgent => ctx.queue.expedite(id),
+        _ => {}
+    }
+    if ctx.settings().safe_cutover {
+        note_erased_tls(ctx, id, old, new);
+    }
+    // The owner warns of a borrower, and may hold a version back or spare a Secret for its sake.
+    let secrets = ctx
+        .caches
+        .relations
+        .lock()
+        .secret_borrowers
+        .update(old, new);
+    let config_maps = ctx
+        .caches
+        .relations
+        .lock()
+        .config_map_users
+        .update(old, new);
+    let of_secrets = secrets
+        .iter()
+        .filter_map(|key| ctx.caches.secrets.owner_of(key));
+    let of_config_maps = config_maps
+        .iter()
+        .filter_map(|key| ctx.caches.config_maps.owner_of(key));
+    ctx.queue.wake(
+        of_secrets.chain(of_config_maps).filter(|owner| owner != id),
+        priority,
+    );
+    if id.kind == Kind::Gateway
+        && old.map(|gateway| &gateway.class) != new.map(|gateway| &gateway.class)
+    {
+        let is_its_child = |set: &Object| set.parent().as_ref() == Some(id);
+        ctx.queue.wake(
+            ctx.caches
+                .objects
+                .select(&[Kind::ListenerSet], is_its_child),
+            Priority::Urgent,
+        );
+    }
+}
+
+fn note_erased_tls(ctx: &Context, id: &ObjectId, old: Option<&Object>, new: Option<&Object>) {
+    let before = ctx.caches.relations.lock().erased.remove(id);
+    if let (Some(old), Some(new)) = (old, new)
+        && old.uid == new.uid
+        && let Some(erased) = decide::cutover::erased(old, new, before)
+        && ctx.plan(new).scope != Scope::Nothing
+    {
+        ctx.caches
+            .relations
+            .lock()
+            .erased
+            .insert(id.clone(), erased);
+    }
+}
+
+pub(super) fn wake_ingresses(ctx: &Context, class: Change<IngressClass>) {
+    if class.old != class.new {
+        ctx.queue.wake(
+            ctx.caches.objects.select(&[Kind::Ingress], |_| true),
+            Priority::Urgent,
+        );
+    }
+}
+
+pub(super) fn wake_users_of_account(ctx: &Context, account: Change<ServiceAccount>) {
+    let Change { key, old, new, .. } = account;
+    if old != new {
+        let names_it = |object: &Object| {
+            object.id.key.namespace() == key.namespace() && object.names_service_account(key.name())
+        };
+        ctx.queue.wake(
+            ctx.caches.objects.select(&Kind::ALL, names_it),
+            Priority::Urgent,
+        );
+    }
+}
+
+pub(super) fn wake_owners_and_borrowers(ctx: &Context, change: Change<Secret>) {
+    hosts::wake_borrowers(&change.key, ctx);
+    wake_owners(ctx, change);
+}
+
+pub(super) fn wake_owners<T>(ctx: &Context, change: Change<T>) {
+    ctx.queue.wake(change.owners, change.priority);
+}
