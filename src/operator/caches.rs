@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
-use kvtls_core::resources::{
-    BundleTarget, CertManagerCertificate, IngressClass, Secret, ServiceAccount,
+use kvtls_core::{
+    key::Key,
+    resources::{BundleTarget, CertManagerCertificate, IngressClass, Secret, ServiceAccount},
 };
+use kvtls_keyvault::ServiceAccounts;
 use parking_lot::Mutex;
 
 use super::{objects::Objects, relations::Relations, store::Store};
@@ -34,5 +36,11 @@ impl Caches {
             classes: Store::default(),
             accounts: Store::default(),
         }
+    }
+}
+
+impl ServiceAccounts for Store<ServiceAccount> {
+    fn service_account(&self, key: &Key) -> Option<Arc<ServiceAccount>> {
+        self.get(key)
     }
 }

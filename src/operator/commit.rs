@@ -28,7 +28,11 @@ pub(super) async fn commit(
     } = decision;
     memory.state = state;
     for follow_up in follow_ups {
-        wakes.extend(memory.subscriptions.follow_up(follow_up, object, ctx));
+        wakes.extend(
+            memory
+                .subscriptions
+                .follow_up(follow_up, &ctx.subscriber(object)),
+        );
     }
     let mut result = prune(unwanted, object, ctx).await;
     if let (Some(patch), Ok(())) = (patch, &result) {

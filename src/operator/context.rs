@@ -9,7 +9,7 @@ use kvtls_core::{
     settings::Settings,
     source::{CertificateUri, Source},
 };
-use kvtls_keyvault::Vaults;
+use kvtls_keyvault::{Subscriber, Vaults};
 use kvtls_x509::{Chain, hold::Borrower};
 
 use super::{
@@ -108,6 +108,15 @@ impl Context {
                 .is_served_in(object.id.key.namespace()),
         };
         self.planner.plan(object, &inputs)
+    }
+
+    pub(super) fn subscriber<'a>(&'a self, object: &'a Object) -> Subscriber<'a> {
+        Subscriber {
+            object,
+            vaults: &self.vaults,
+            policy: self.policy.current(),
+            accounts: &self.caches.accounts,
+        }
     }
 
     /// Another object with a better claim to a Secret name that does not exist yet.

@@ -7,9 +7,9 @@ use kvtls_core::{
     resources::{Object, ObjectId},
     status::ObjectMetrics,
 };
+use kvtls_keyvault::{CaSubscriptions, Subscriptions};
 use parking_lot::Mutex;
 
-use super::{ca_subscriptions::CaSubscriptions, subscriptions::Subscriptions};
 use crate::telemetry::Metrics;
 
 #[derive(Default)]

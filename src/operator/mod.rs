@@ -2,7 +2,6 @@
 
 mod apply;
 mod borrowers;
-mod ca_subscriptions;
 mod cached;
 mod caches;
 mod chain_checker;
@@ -25,7 +24,6 @@ mod server_state;
 mod settings_file;
 mod store;
 mod strays;
-mod subscriptions;
 mod watch;
 mod wiring;
 mod writer;
@@ -39,7 +37,7 @@ use tokio::{
 };
 
 use context::Context;
-use leader::Election;
+use leader::{ClusterLease, Election};
 use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
 
@@ -103,7 +101,14 @@ pub(crate) async fn run(setup: Setup, config: kube::Config) -> Result<(), RunErr
     let settings = ctx.settings();
     let elects = settings.leader_elect && !settings.dry_run;
     let mut election = elects
-        .then(|| connect().map(|cluster| Election::new(cluster, settings)))
+        .then(|| {
+            connect().map(|cluster| {
+                Election::new(
+                    ClusterLease::new(cluster, settings),
+                    settings.lease_duration,
+                )
+            })
+        })
         .transpose()?;
 
     let address = settings.http_address;

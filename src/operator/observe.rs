@@ -14,6 +14,7 @@ use kvtls_core::{
     resources::{ApiType, BundleTarget, Object, Ownership, Secret},
     source::{CertificateUri, Source},
 };
+use kvtls_keyvault::KeptVersion;
 use kvtls_x509::{CertInfo, Chain};
 
 use super::{
@@ -22,7 +23,6 @@ use super::{
     hosts,
     memory::ObjectMemory,
     store::Store,
-    subscriptions::KeptVersion,
 };
 use crate::cluster::ApiError;
 
@@ -46,7 +46,9 @@ pub(super) async fn observe<'a>(
         now: now(),
     };
     let mut observed = Observed::new(ctx.settings(), memory.state.clone(), observer.now);
-    memory.subscriptions.follow_plan(object, plan, ctx);
+    memory
+        .subscriptions
+        .follow_plan(&ctx.subscriber(object), plan);
     for slot in &plan.slots {
         observed.slots.push(match &slot.source {
             Source::Vault(uri) => {
@@ -131,7 +133,7 @@ impl Observer<'_> {
         let name = slot.secret.as_str();
         let mut found = VaultSlot::default();
         let needs_lookup = if ctx.settings().secret_sync {
-            let answer = memory.subscriptions.ask(object, slot, uri, ctx);
+            let answer = memory.subscriptions.ask(&ctx.subscriber(object), slot, uri);
             found.problem = answer.problem;
 
             if let Some(latest) = answer.latest {
@@ -265,7 +267,7 @@ impl Observer<'_> {
             return Ok(None);
         };
         let subscriptions = memory.ca_subscriptions.get_or_insert_default();
-        let mut found = subscriptions.ask(self.object, plan, self.ctx);
+        let mut found = subscriptions.ask(&self.ctx.subscriber(self.object), plan);
         let caches = &self.ctx.caches;
         found.target = if custom.target_type() == ApiType::ConfigMap {
             let map = self

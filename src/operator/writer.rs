@@ -80,7 +80,7 @@ impl Term {
         self.extend_to(Instant::now());
     }
 
-    fn is_over(&self) -> bool {
+    pub(super) fn is_over(&self) -> bool {
         self.0.lock().is_some_and(|end| Instant::now() >= end)
     }
 }

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to kvtls, and its API may change in any release.
 
+mod ca_subscriptions;
 mod content;
 mod entry;
 pub mod fair_semaphore;
@@ -14,17 +15,22 @@ mod ports;
 mod rate_limiter;
 mod reader;
 mod sign_in;
+mod subscriptions;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+pub use ca_subscriptions::CaSubscriptions;
 use content::Content;
-pub use entry::Subscription;
+use entry::Subscription;
 use entry::{Entry, Wake};
-pub use identity::Identity;
+use identity::Identity;
 use kvtls_x509::{CaVersion, Version};
+pub use subscriptions::{KeptVersion, Subscriber, Subscriptions};
 
 use limits::Limits;
 use rate_limiter::RateLimiter;
@@ -39,7 +45,7 @@ use kvtls_core::{
     weak_map::WeakMap,
 };
 
-pub use ports::{AccountTokens, RequestCounter, RequestMetrics};
+pub use ports::{AccountTokens, RequestCounter, RequestMetrics, ServiceAccounts};
 use sign_in::{Credential, SignIn};
 
 type Entries<T> = WeakMap<(Identity, CertificateUri), Entry<T>>;
@@ -65,21 +71,36 @@ impl Vaults {
         metrics: Arc<dyn RequestMetrics>,
         wake: impl Fn(Vec<ObjectId>) + Send + Sync + 'static,
     ) -> Result<Self, SetupError> {
-        Ok(Self {
-            sign_in: SignIn::from_environment(settings, tokens)?,
-            poll_interval: settings.poll_interval,
+        let sign_in = SignIn::from_environment(settings, tokens)?;
+        Ok(Self::signing_in_with(
+            sign_in,
+            settings.poll_interval,
             metrics,
-            wake: Arc::new(wake),
+            Arc::new(wake),
+        ))
+    }
+
+    fn signing_in_with(
+        sign_in: SignIn,
+        poll_interval: Duration,
+        metrics: Arc<dyn RequestMetrics>,
+        wake: Wake,
+    ) -> Self {
+        Self {
+            sign_in,
+            poll_interval,
+            metrics,
+            wake,
             limits: Arc::default(),
             key_pairs: WeakMap::default(),
             cas: WeakMap::default(),
             readers: WeakMap::default(),
             credentials: WeakMap::default(),
             rate_limiters: WeakMap::default(),
-        })
+        }
     }
 
-    pub fn subscribe<T: Content>(
+    fn subscribe<T: Content>(
         &self,
         identity: &Identity,
         uri: &CertificateUri,

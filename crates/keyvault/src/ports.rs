@@ -1,6 +1,13 @@
 //! What this crate needs from the program around it.
 
-use kvtls_core::key::Key;
+use std::sync::Arc;
+
+use kvtls_core::{key::Key, resources::ServiceAccount};
+
+/// Those that the cluster has now.
+pub trait ServiceAccounts: Sync {
+    fn service_account(&self, key: &Key) -> Option<Arc<ServiceAccount>>;
+}
 
 /// Gets the tokens with which a ServiceAccount proves its identity to Entra.
 #[async_trait::async_trait]

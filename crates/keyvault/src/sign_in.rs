@@ -1,10 +1,6 @@
 //! Turns an identity into an Azure credential.
 
-use std::{
-    env, fmt,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{env, fmt, sync::Arc, time::Duration};
 
 use azure_core::{
     cloud::CloudConfiguration,
@@ -24,7 +20,7 @@ use kvtls_core::{
     settings::{Cloud, Settings},
     text,
 };
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Identity,
@@ -84,6 +80,29 @@ impl SignIn {
         };
         sign_in.operator = sign_in.operator_credential(settings.managed_identity)?;
         Ok(sign_in)
+    }
+
+    /// With a client secret, and nothing from the environment.
+    #[cfg(test)]
+    pub(super) fn over(http: Http, tokens: Arc<dyn AccountTokens>) -> Self {
+        let mut sign_in = Self {
+            http,
+            cloud: None,
+            tokens,
+            operator: None,
+        };
+        let options = Some(ClientSecretCredentialOptions {
+            client_options: sign_in.options(),
+        });
+        let inner =
+            ClientSecretCredential::new("tenant", "operator".into(), "secret".into(), options);
+        sign_in.operator = Some(Arc::new(Credential {
+            client_id: "operator".into(),
+            subject: None,
+            inner: inner.unwrap(),
+            failed: Mutex::default(),
+        }));
+        sign_in
     }
 
     /// A ServiceAccount that cannot be used is a failure, never a reason to use the operator's identity.

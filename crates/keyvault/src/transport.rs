@@ -13,7 +13,7 @@ const MAX_REPLY: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Http {
-    client: reqwest::Client,
+    client: Arc<dyn HttpClient>,
     is_for_sign_in: bool,
     keeps_connections: bool,
 }
@@ -37,11 +37,15 @@ impl Http {
             builder
         }
         .build()?;
-        Ok(Self {
+        Ok(Self::over(Arc::new(client)))
+    }
+
+    pub(super) fn over(client: Arc<dyn HttpClient>) -> Self {
+        Self {
             client,
             is_for_sign_in: false,
             keeps_connections: true,
-        })
+        }
     }
 
     pub(super) fn for_sign_in(&self) -> Self {

@@ -6,18 +6,25 @@ use kvtls_core::{
     annotations,
     decide::{self, VaultFollowUp, requeue::Wake},
     fingerprint::fingerprint,
-    plan::{Plan, Slot},
+    plan::{AccessPolicy, Plan, Slot},
     problem::{Problem, VaultFailure, VaultProblem},
     resources::Object,
     source::CertificateUri,
 };
-use kvtls_keyvault::{Identity, Subscription};
 use kvtls_x509::Version;
 
-use super::Context;
+use crate::{Identity, ServiceAccounts, Subscription, Vaults};
+
+/// An object, and what says which certificates it may read as whom.
+pub struct Subscriber<'a> {
+    pub object: &'a Object,
+    pub vaults: &'a Vaults,
+    pub policy: Option<Arc<AccessPolicy>>,
+    pub accounts: &'a dyn ServiceAccounts,
+}
 
 #[derive(Default)]
-pub(super) struct Subscriptions(Vec<ForSecret>);
+pub struct Subscriptions(Vec<ForSecret>);
 
 #[derive(Default)]
 struct ForSecret {
@@ -32,14 +39,14 @@ struct ForSecret {
 }
 
 #[derive(Clone)]
-pub(super) struct KeptVersion {
+pub struct KeptVersion {
     pub uri: CertificateUri,
     pub version: Arc<Version>,
 }
 
 /// What there is for one Secret so far.
 #[derive(Default)]
-pub(super) struct Answer {
+pub struct Answer {
     pub latest: Option<KeptVersion>,
     pub problem: Option<Problem>,
     pub copy: Option<KeptVersion>,
@@ -47,16 +54,17 @@ pub(super) struct Answer {
 }
 
 impl Subscriptions {
-    pub(super) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.0.clear();
     }
 
     /// Stops reading what the plan no longer wants. A copy of a key is kept only while the object could still get it.
-    pub(super) fn follow_plan(&mut self, object: &Object, plan: &Plan, ctx: &Context) {
+    pub fn follow_plan(&mut self, subscriber: &Subscriber, plan: &Plan) {
+        let object = subscriber.object;
         self.0.retain_mut(|secret| {
             secret
                 .copy
-                .take_if(|(identity, copy)| !is_allowed(object, identity, &copy.uri, ctx));
+                .take_if(|(identity, copy)| !is_allowed(subscriber, identity, &copy.uri));
             if plan.wants(&secret.name) {
                 return true;
             }
@@ -69,14 +77,14 @@ impl Subscriptions {
         });
     }
 
-    pub(super) fn is_refreshing(&self) -> bool {
+    pub fn is_refreshing(&self) -> bool {
         self.0
             .iter()
             .flat_map(|secret| secret.latest.iter().chain(&secret.by_id))
             .any(Subscription::is_refreshing)
     }
 
-    pub(super) fn copies_without_a_slot(&self, plan: &Plan) -> Vec<(String, KeptVersion)> {
+    pub fn copies_without_a_slot(&self, plan: &Plan) -> Vec<(String, KeptVersion)> {
         let unplanned = self.0.iter().filter(|secret| !plan.wants(&secret.name));
         unplanned
             .filter_map(|secret| Some((secret.name.to_string(), secret.copy.as_ref()?.1.clone())))
@@ -84,16 +92,10 @@ impl Subscriptions {
     }
 
     /// What the vault cache has now. It wakes the object when that changes.
-    pub(super) fn ask(
-        &mut self,
-        object: &Object,
-        slot: &Slot,
-        uri: &CertificateUri,
-        ctx: &Context,
-    ) -> Answer {
+    pub fn ask(&mut self, subscriber: &Subscriber, slot: &Slot, uri: &CertificateUri) -> Answer {
         let secret = self.for_secret(&slot.secret);
-        let mut answer = match secret.subscribe(object, slot, uri, ctx) {
-            Ok(()) => secret.answer(object),
+        let mut answer = match secret.subscribe(subscriber, slot, uri) {
+            Ok(()) => secret.answer(subscriber.object),
             Err(problem) => Answer {
                 problem: Some(Problem::Unavailable(problem)),
                 ..Answer::default()
@@ -104,12 +106,7 @@ impl Subscriptions {
     }
 
     /// Returns a reason to come back if there is something new to go by already.
-    pub(super) fn follow_up(
-        &mut self,
-        follow_up: VaultFollowUp,
-        object: &Object,
-        ctx: &Context,
-    ) -> Option<Wake> {
+    pub fn follow_up(&mut self, follow_up: VaultFollowUp, subscriber: &Subscriber) -> Option<Wake> {
         let secret = self.for_secret(&follow_up.secret);
         let latest = secret.latest.as_ref()?;
         let is_kept = |version: &Arc<Version>| {
@@ -142,9 +139,13 @@ impl Subscriptions {
                 continue;
             }
             // As the same identity, and for the same certificate, which the plan has let through the access policy.
-            let subscription: Subscription = ctx
+            let subscription: Subscription = subscriber
                 .vaults
-                .subscribe(latest.identity(), &latest.uri().at_version(id)?, &object.id)
+                .subscribe(
+                    latest.identity(),
+                    &latest.uri().at_version(id)?,
+                    &subscriber.object.id,
+                )
                 .ok()?;
             if subscription.answer().into_result().is_some() {
                 wake = Some(Wake::Resume(Duration::ZERO));
@@ -175,12 +176,11 @@ impl Subscriptions {
 impl ForSecret {
     fn subscribe(
         &mut self,
-        object: &Object,
+        subscriber: &Subscriber,
         slot: &Slot,
         uri: &CertificateUri,
-        ctx: &Context,
     ) -> Result<(), VaultProblem> {
-        let identity = identity(object, slot.service_account.as_deref(), uri, ctx);
+        let identity = identity(subscriber, slot.service_account.as_deref(), uri);
         let is_current = |latest: &Subscription| {
             identity.as_ref() == Ok(latest.identity()) && latest.uri() == uri
         };
@@ -190,7 +190,11 @@ impl ForSecret {
             self.latest = None;
             self.by_id.clear();
             self.refresh = None;
-            self.latest = Some(ctx.vaults.subscribe(&identity?, uri, &object.id)?);
+            self.latest = Some(subscriber.vaults.subscribe(
+                &identity?,
+                uri,
+                &subscriber.object.id,
+            )?);
         }
         Ok(())
     }
@@ -234,18 +238,16 @@ pub(super) fn refresh_request(object: &Object) -> Option<u64> {
 }
 
 pub(super) fn identity(
-    object: &Object,
+    subscriber: &Subscriber,
     service_account: Option<&str>,
     uri: &CertificateUri,
-    ctx: &Context,
 ) -> Result<Identity, VaultProblem> {
     let Some(name) = service_account else {
         return Ok(Identity::Operator);
     };
-    let account = ctx
-        .caches
+    let account = subscriber
         .accounts
-        .get(&object.id.key.sibling(name))
+        .service_account(&subscriber.object.id.key.sibling(name))
         .map(Identity::ServiceAccount);
     account.ok_or_else(|| VaultProblem::early(uri, VaultFailure::NoServiceAccount(name.to_owned())))
 }
@@ -258,16 +260,16 @@ fn is_named_by(object: &Object, identity: &Identity) -> bool {
 }
 
 /// Whether the access policy still allows the certificate, and the identity that read it is still there, unchanged.
-fn is_allowed(object: &Object, identity: &Identity, uri: &CertificateUri, ctx: &Context) -> bool {
+fn is_allowed(subscriber: &Subscriber, identity: &Identity, uri: &CertificateUri) -> bool {
     let identity_stands = match identity {
         Identity::Operator => true,
         Identity::ServiceAccount(account) => {
-            ctx.caches.accounts.get(&account.key).as_ref() == Some(account)
+            subscriber.accounts.service_account(&account.key).as_ref() == Some(account)
         }
     };
     identity_stands
-        && ctx
+        && subscriber
             .policy
-            .current()
-            .is_none_or(|policy| policy.allows(object.id.key.namespace(), uri))
+            .as_ref()
+            .is_none_or(|policy| policy.allows(subscriber.object.id.key.namespace(), uri))
 }

@@ -3,65 +3,54 @@
 //! Nobody compares clocks. A standby waits a whole lease time by its own clock after it last saw the Lease change. The
 //! leader stops writing two thirds of that time after it began its last good renewal, which is always sooner.
 
-use std::{pin::pin, time::Duration};
+mod lease;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
-use kube::runtime::{WatchStreamExt, watcher};
-use kvtls_core::{
-    key::Key,
-    resources::{ApiType, Untyped},
-    settings::Settings,
-};
-use serde::de::IgnoredAny;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kvtls_core::resources::Untyped;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::writer::Term;
-use crate::cluster::{ApiError, Cluster, Receipt, Write};
+use crate::cluster::{ApiError, Write};
+pub(super) use lease::ClusterLease;
+use lease::Lease;
 
-pub(super) struct Election {
-    cluster: Cluster,
-    key: Key,
+pub(super) struct Election<L> {
+    lease: L,
     holder: String,
     duration: Duration,
     /// The Lease as we last wrote it, and when that write began.
     held: Option<(Untyped, Instant)>,
 }
 
-impl Election {
-    pub(super) fn new(cluster: Cluster, settings: &Settings) -> Self {
+impl<L: Lease> Election<L> {
+    pub(super) fn new(lease: L, duration: Duration) -> Self {
         // A restarted container keeps its host name, and must not take its own earlier life for itself.
         let suffix: String = std::iter::repeat_with(fastrand::lowercase)
             .take(8)
             .collect();
         Self {
-            key: Key::new(cluster.default_namespace(), &settings.lease_name),
+            lease,
             holder: format!(
                 "{}_{suffix}",
                 std::env::var("HOSTNAME").as_deref().unwrap_or("kvtls")
             ),
-            cluster: cluster.with_deadline(settings.lease_duration / 4),
-            duration: settings.lease_duration,
+            duration,
             held: None,
         }
     }
 
     /// Returns once this replica leads. `report` hears how each attempt went.
     pub(super) async fn win(&mut self, term: &Term, report: impl Fn(Result<(), ApiError>)) {
-        tracing::info!(lease = %self.key, holder = self.holder, "waiting to lead");
+        tracing::info!(lease = %self.lease.key(), holder = self.holder, "waiting to lead");
         // The watch only says when to look again, so that a resignation is noticed at once.
-        let only_ours = watcher::Config::default()
-            .fields(&format!("metadata.name={}", self.key.name()))
-            .timeout(20);
-        let mut changes = pin!(
-            watcher(
-                self.cluster
-                    .api::<IgnoredAny>(ApiType::Lease, self.key.namespace()),
-                only_ours
-            )
-            .default_backoff()
-        );
+        let mut changes = self.lease.changes();
         let mut observation = LeaseObservation {
             revision: 0,
             expires: Instant::now(),
@@ -85,7 +74,7 @@ impl Election {
                 let _ = timeout_at(next_look, changes.next()).await;
             }
         }
-        tracing::info!(lease = %self.key, "leading");
+        tracing::info!(lease = %self.lease.key(), "leading");
     }
 
     /// Returns once this replica no longer leads.
@@ -104,18 +93,11 @@ impl Election {
     pub(super) async fn resign(self) {
         // Read afresh, because the stop may have cut a renewal short.
         let release = async {
-            match self
-                .cluster
-                .get::<Untyped>(ApiType::Lease, &self.key)
-                .await?
-            {
+            match self.lease.get().await? {
                 Some(lease) if holder_of(&lease) == Some(&self.holder) => {
                     let patch =
                         json!({"metadata": guard(&lease), "spec": {"holderIdentity": null}});
-                    self.cluster
-                        .write::<Receipt>(ApiType::Lease, &self.key, Write::Merge(patch))
-                        .await
-                        .map(drop)
+                    self.lease.write(Write::Merge(patch)).await.map(drop)
                 }
                 _ => Ok(()),
             }
@@ -132,10 +114,7 @@ impl Election {
         term: &Term,
         observation: &mut LeaseObservation,
     ) -> Result<(), ApiError> {
-        let lease = self
-            .cluster
-            .get::<Untyped>(ApiType::Lease, &self.key)
-            .await?;
+        let lease = self.lease.get().await?;
         if let Some(lease) = &lease {
             let is_taken = holder_of(lease).is_some_and(|holder| holder != self.holder);
             if !is_taken {
@@ -164,10 +143,10 @@ impl Election {
     async fn renew(&mut self, term: &Term) -> bool {
         let mut lease = self.held.as_ref().map(|(lease, _)| lease.clone());
         while let Err(error) = self.take(term, lease.as_ref()).await {
-            tracing::warn!(lease = %self.key, "could not renew the Lease: {error}");
+            tracing::warn!(lease = %self.lease.key(), "could not renew the Lease: {error}");
             sleep(self.duration / 30).await;
             // A renewal whose reply was lost has moved the revision on.
-            match self.cluster.get::<Untyped>(ApiType::Lease, &self.key).await {
+            match self.lease.get().await {
                 Ok(Some(current)) if holder_of(&current) != Some(&self.holder) => return false,
                 Ok(current) => lease = current,
                 Err(_) => {}
@@ -188,12 +167,11 @@ impl Election {
         }
         let write = match lease {
             Some(lease) => Write::Merge(json!({"metadata": guard(lease), "spec": spec})),
-            None => Write::Create(json!({"metadata": {"name": self.key.name()}, "spec": spec})),
+            None => {
+                Write::Create(json!({"metadata": {"name": self.lease.key().name()}, "spec": spec}))
+            }
         };
-        self.held = Some((
-            self.cluster.write(ApiType::Lease, &self.key, write).await?,
-            began,
-        ));
+        self.held = Some((self.lease.write(write).await?, began));
         term.extend_to(self.end_of_term(began));
         Ok(())
     }

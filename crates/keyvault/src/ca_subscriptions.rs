@@ -4,33 +4,31 @@ use kvtls_core::{
     decide::{CaSource, ObservedBundle},
     plan::Plan,
     problem::{Problem, VaultProblem},
-    resources::Object,
     source::CertificateUri,
 };
-use kvtls_keyvault::Subscription;
 use kvtls_x509::CaVersion;
 
-use super::{Context, subscriptions};
+use crate::{Subscriber, Subscription, subscriptions};
 
 #[derive(Default)]
-pub(super) struct CaSubscriptions {
+pub struct CaSubscriptions {
     sources: Vec<Subscription<CaVersion>>,
     /// The request for a refresh that has been passed on to the vault.
     refresh: Option<u64>,
 }
 
 impl CaSubscriptions {
-    pub(super) fn is_refreshing(&self) -> bool {
+    pub fn is_refreshing(&self) -> bool {
         self.sources.iter().any(Subscription::is_refreshing)
     }
 
     /// What the vault cache has now. It wakes the object when that changes.
-    pub(super) fn ask(&mut self, object: &Object, plan: &Plan, ctx: &Context) -> ObservedBundle {
-        let refresh = subscriptions::refresh_request(object);
+    pub fn ask(&mut self, subscriber: &Subscriber, plan: &Plan) -> ObservedBundle {
+        let refresh = subscriptions::refresh_request(subscriber.object);
         let mut before = std::mem::take(&mut self.sources);
         let mut found = ObservedBundle::default();
         for uri in &plan.ca_sources {
-            let answer = match subscribe(object, uri, &mut before, ctx) {
+            let answer = match subscribe(subscriber, uri, &mut before) {
                 Ok((mut subscription, is_new)) => {
                     if refresh.is_some() && (is_new || refresh != self.refresh) {
                         subscription.refresh();
@@ -54,15 +52,19 @@ impl CaSubscriptions {
 
 /// Takes the subscription out of `before` if it is still right. Says too whether it is a new one.
 fn subscribe(
-    object: &Object,
+    subscriber: &Subscriber,
     uri: &CertificateUri,
     before: &mut Vec<Subscription<CaVersion>>,
-    ctx: &Context,
 ) -> Result<(Subscription<CaVersion>, bool), VaultProblem> {
-    let identity = subscriptions::identity(object, object.service_account(), uri, ctx)?;
+    let identity = subscriptions::identity(subscriber, subscriber.object.service_account(), uri)?;
     let is_it = |known: &Subscription<_>| known.uri() == uri && *known.identity() == identity;
     Ok(match before.iter().position(is_it) {
         Some(index) => (before.swap_remove(index), false),
-        None => (ctx.vaults.subscribe(&identity, uri, &object.id)?, true),
+        None => (
+            subscriber
+                .vaults
+                .subscribe(&identity, uri, &subscriber.object.id)?,
+            true,
+        ),
     })
 }
