@@ -38,6 +38,7 @@ lint: ## Check formatting, code, dependencies, scripts, the chart and generated 
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo deny --locked check licenses bans
+	scripts/check-layers
 	shellcheck .ci/run scripts/* tests/testbed/src/playground/*.sh $(addprefix tests/testbed/src/bin/node/guest/,init start)
 	actionlint
 	luacheck --quiet --std min --read-globals obj -- config/argocd
@@ -60,7 +61,7 @@ node: tools dist ## Run those files on a real kubelet, in QEMU (needs root and D
 	@scripts/tools kube-scheduler kubelet qemu-system-x86_64
 	scripts/node $(lastword $(RELEASED))
 
-packages: tools ## Run the demo from the image (needs root), the crate archive and a git URL
+packages: tools ## Run the demo from the image (needs root), the crate archives and a git URL
 	@scripts/tools buildah
 	scripts/check-packages image crate git
 
@@ -79,6 +80,6 @@ fuzz: ## Fuzz each parser; needs cargo-fuzz
 	@scripts/tools openssl
 	scripts/fuzz $(FUZZ_SECONDS)
 
-coverage: ## Measure the line coverage of src, end-to-end tests included
+coverage: ## Measure the line coverage of src and crates, end-to-end tests included
 	@scripts/tools $(SERVERS) curl lua openssl llvm-cov llvm-profdata
 	scripts/coverage -- $(TEST_FLAGS)
