@@ -133,10 +133,20 @@ impl View {
             .gaps
             .list(ApiType::Secret, reach, cluster, list)
             .await?;
+        Ok(found)
+    }
+}
 
+impl Inventory {
+    /// Only `status` needs them, and no incident should wait for cert-manager's API.
+    pub(super) async fn add_certificates(
+        &mut self,
+        cluster: &Cluster,
+        reach: Reach<'_>,
+    ) -> Result<(), Failure> {
+        let ours = ListParams::default().labels(&ownership::selector());
         let mut note = |stored: Guarded<CertManagerCertificate>| {
-            found
-                .certificates
+            self.certificates
                 .extend(Some(stored.key()).zip(stored.value))
         };
         let list = async |api_type, namespace: &str| {
@@ -144,15 +154,12 @@ impl View {
                 .list(api_type, namespace, ours.clone(), &mut note)
                 .await
         };
-        found
-            .gaps
+        self.gaps
             .list(ApiType::Certificate, reach, cluster, list)
             .await?;
-        Ok(found)
+        Ok(())
     }
-}
 
-impl Inventory {
     pub(super) fn object(&self, id: &ObjectId) -> Option<Arc<Object>> {
         self.objects.get(id).map(|listed| listed.object.clone())
     }

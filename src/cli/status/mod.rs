@@ -113,7 +113,8 @@ impl Status {
     ) -> Result<(Vec<Row>, Vec<String>), Failure> {
         let selector = self.selector.clone().unwrap_or_default();
         let reach = Reach::Namespace(view.namespace(self.all_namespaces));
-        let inventory = view.inventory_with(reach, &selector).await?;
+        let mut inventory = view.inventory_with(reach, &selector).await?;
+        inventory.add_certificates(&view.cluster, reach).await?;
         inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
         let is_asked_for = |listed: &&Listed| {
             let ObjectId { kind, key } = &listed.object.id;

@@ -58,10 +58,7 @@ pub(super) fn patch(
     }
     let patch = object.set_status(&status);
     // The CRD of release 0.2.0 has no fields for the record, and the API server then drops them without an error.
-    let was_sent = observed
-        .state
-        .annotation_backoff
-        .is_some_and(|last| last.is_repeated_by(patch.fingerprint(), observed.now.monotonic));
+    let was_sent = observed.state.last_status_patch == patch.fingerprint();
     let without_record = Status {
         record: Record::default(),
         ..status

@@ -263,6 +263,14 @@ impl Scene {
         }
     }
 
+    /// An outage that began after the newest version was read, so the cache still has that.
+    pub(super) fn vault_down_since_the_last_read(self) -> Self {
+        Self {
+            latest: self.latest.clone(),
+            ..self.vault_down()
+        }
+    }
+
     fn read_by_id(&self, id: &str) -> Result<&Arc<Version>, Problem> {
         match (
             self.versions.iter().find(|(version, _)| version.id == id),

@@ -361,4 +361,28 @@ mod tests {
         assert_eq!(scene.settle().writes.len(), 1);
         assert!(scene.message().contains("did not answer in time"));
     }
+
+    #[test]
+    fn an_outage_during_a_hold_writes_nothing() {
+        let mut scene = Scene::serving(&good()).vault(&self_signed());
+        scene.settle();
+        scene = scene.vault_down_since_the_last_read();
+        assert_eq!(scene.reconcile().writes(), "");
+        scene.problem = None;
+        assert_eq!(scene.reconcile().writes(), "");
+    }
+
+    #[test]
+    fn what_was_recorded_of_one_uri_does_not_stand_for_the_next() {
+        let mut scene = Scene::new(web()).failing(NotFound);
+        scene.settle();
+        scene.object = scene.object.annotated(URI, format!("{WEB}x"));
+        scene = scene.failing(Network("no such host".into()));
+        scene.settle();
+        assert!(
+            scene.message().contains("no such host"),
+            "{}",
+            scene.message()
+        );
+    }
 }

@@ -119,17 +119,21 @@ impl SecretStatus {
 
     /// While the vault says nothing, what was recorded stays. Else a restart or an outage would write.
     fn entry_that_stands<'a>(&self, occasion: &Occasion<'a>) -> Option<&'a Entry> {
-        let is_told = self
-            .cause()
-            .is_some_and(|cause| !cause.is_an_outage() || occasion.answers_a_refresh);
-        let is_in_an_outage = !is_told && self.problems.iter().any(Problem::is_an_outage);
-        if self.awaiting != Some(Awaiting::Vault) && !is_in_an_outage {
-            return None;
-        }
         let recorded = match self.serving {
             Serving::Bundle(_) => occasion.recorded.ca_bundle()?,
             _ => occasion.recorded.secret(&self.name)?,
         };
+        let has_news = self.cause().is_some_and(|cause| {
+            occasion.answers_a_refresh
+                || !cause.is_an_outage() && recorded.cause != Some(self.note_on(cause))
+        });
+        let is_in_an_outage = !has_news && self.problems.iter().any(Problem::is_an_outage);
+        // An entry that was read from a released message names no source.
+        let is_of_this_source = recorded.source.is_none()
+            || recorded.source == self.source.as_ref().map(Source::to_string);
+        if !is_of_this_source || self.awaiting != Some(Awaiting::Vault) && !is_in_an_outage {
+            return None;
+        }
         let is_pinned = matches!(self.rotation.as_ref()?, Rotation::Pinned { .. });
         let holds_the_same = recorded.serving == self.contents()
             || recorded.serving.is_from_elsewhere() && self.contents().is_from_elsewhere();

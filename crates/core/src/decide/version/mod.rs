@@ -34,6 +34,9 @@ const RULES: [fn(&Choice) -> Answer; 5] = [
     newest::unless_held,
 ];
 
+/// Each can refuse what a rule has picked, whoever asked for it.
+const VETOES: [fn(&Choice, &Pick) -> Option<Problem>; 1] = [out_of_date::objection];
+
 /// A version as it would be written now, under the trusted roots of the moment.
 #[derive(Clone)]
 pub struct Candidate {
@@ -109,7 +112,7 @@ impl<'a> Choice<'a> {
                 break;
             }
         }
-        if let Some(objection) = out_of_date::objection(self, &pick) {
+        if let Some(objection) = VETOES.iter().find_map(|veto| veto(self, &pick)) {
             pick.version = None;
             problems.push(objection);
         }
