@@ -31,7 +31,7 @@ pub(super) fn objections(object: &Object, plan: &Plan) -> Vec<String> {
 
 /// TLS that the manifest writes and kvtls would change, so that the two would conflict.
 fn overwritten(object: &Object, plan: &Plan) -> Option<String> {
-    let wanted = plan.wanted_tls(object, &[], |_, _| true);
+    let wanted = plan.wanted_tls(object, &[], |slot, _| Some(&plan.slots[slot].secret));
     if object.set_tls(&wanted).is_empty() {
         return None;
     }

@@ -46,7 +46,8 @@ pub(super) async fn observe<'a>(
         now: now(),
     };
     let mut observed = Observed::new(ctx.settings(), memory.state.clone(), observer.now);
-    memory
+    // Until the slots have subscribed, so that a renamed one finds what the cache has for it even in an outage.
+    let _ending = memory
         .subscriptions
         .follow_plan(&ctx.subscriber(object), plan);
     for slot in &plan.slots {
@@ -101,6 +102,7 @@ pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
             api_type,
             name: key.name().to_owned(),
             ownership: ownership.clone(),
+            filled_from: None,
             borrowers,
         }
     };
@@ -109,7 +111,10 @@ pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
     let config_maps = ctx.caches.config_maps.owned_by(&object.id).into_iter();
     certificates
         .map(|(key, certificate)| owned(ApiType::Certificate, key, &certificate.ownership))
-        .chain(secrets.map(|(key, secret)| owned(ApiType::Secret, key, &secret.ownership)))
+        .chain(secrets.map(|(key, secret)| Owned {
+            filled_from: secret.filled_from(),
+            ..owned(ApiType::Secret, key, &secret.ownership)
+        }))
         .chain(config_maps.map(|(key, map)| owned(ApiType::ConfigMap, key, &map.ownership)))
         .collect()
 }

@@ -31,7 +31,18 @@ pub const REFRESHED: &str = "kvtls.dev/refreshed";
 pub const CLASS: &str = "kvtls.dev/class";
 /// The `--label-selector` of the instance that manages it. It tells an object that left our selector in the same way.
 pub const SELECTOR: &str = "kvtls.dev/selector";
-pub const WRITTEN: [&str; 6] = [HEALTH, HEALTH_MESSAGE, STATUS, REFRESHED, CLASS, SELECTOR];
+/// The names of its adopted Secrets, split by commas, for a restore that leaves those out. Release 0.2.0 would take
+/// another key under `kvtls.dev/` for a typo.
+pub const ADOPTED_SECRETS: &str = "secrets.kvtls.dev/adopted";
+pub const WRITTEN: [&str; 7] = [
+    HEALTH,
+    HEALTH_MESSAGE,
+    STATUS,
+    REFRESHED,
+    CLASS,
+    SELECTOR,
+    ADOPTED_SECRETS,
+];
 /// The references that we displaced. It outlasts a release, since it is the way back.
 pub const PREVIOUS_TLS: &str = "kvtls.dev/previous-tls";
 

@@ -26,6 +26,11 @@ pub struct Subscriber<'a> {
 #[derive(Default)]
 pub struct Subscriptions(Vec<ForSecret>);
 
+/// Subscriptions that the plan no longer wants.
+pub struct Ending {
+    _subscriptions: Vec<Subscription>,
+}
+
 #[derive(Default)]
 struct ForSecret {
     name: Box<str>,
@@ -59,7 +64,10 @@ impl Subscriptions {
     }
 
     /// Stops reading what the plan no longer wants. A copy of a key is kept only while the object could still get it.
-    pub fn follow_plan(&mut self, subscriber: &Subscriber, plan: &Plan) {
+    ///
+    /// The subscriptions end when what is returned is dropped.
+    pub fn follow_plan(&mut self, subscriber: &Subscriber, plan: &Plan) -> Ending {
+        let mut ending = Vec::new();
         let object = subscriber.object;
         self.0.retain_mut(|secret| {
             secret
@@ -71,10 +79,13 @@ impl Subscriptions {
             secret
                 .copy
                 .take_if(|(identity, _)| !is_named_by(object, identity));
-            secret.latest = None;
-            secret.by_id.clear();
+            ending.extend(secret.latest.take());
+            ending.append(&mut secret.by_id);
             secret.copy.is_some() && decide::secret::is_still_served(object, plan, &secret.name)
         });
+        Ending {
+            _subscriptions: ending,
+        }
     }
 
     pub fn is_refreshing(&self) -> bool {

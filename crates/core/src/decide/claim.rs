@@ -1,7 +1,10 @@
 //! Whose a vault Secret is: ours, someone else's, or ours to adopt.
 
-use super::{Observed, VaultSlot};
+use std::collections::BTreeSet;
+
+use super::{ObjectState, Observed, VaultSlot};
 use crate::{
+    annotations::ADOPTED_SECRETS,
     problem::Problem,
     resources::{Object, ObjectId, Secret},
     settings::Settings,
@@ -50,11 +53,43 @@ pub(super) fn conflict(
     stored.ownership.conflict(object, "Secret", name)
 }
 
-pub(super) fn is_adopted(name: &str, found: &VaultSlot, observed: &Observed) -> bool {
+pub(super) fn is_adopted(
+    object: &Object,
+    name: &str,
+    found: &VaultSlot,
+    observed: &Observed,
+) -> bool {
     match found.stored() {
         Some(stored) => stored.ownership.is_adopted || stored.consents_to_adoption,
-        None => observed.state.secret(name).is_adopted,
+        None => {
+            observed.state.secret(name).is_adopted
+                || noted_as_adopted(object).any(|noted| noted == name)
+        }
     }
+}
+
+fn noted_as_adopted(object: &Object) -> impl Iterator<Item = &str> {
+    object
+        .annotations
+        .get(ADOPTED_SECRETS)
+        .into_iter()
+        .flat_map(|names| names.split(','))
+}
+
+/// The value of that annotation. A Secret that a mistake has left without a slot stays in it.
+pub(super) fn adopted_secrets(object: &Object, state: &ObjectState) -> Option<String> {
+    let is_unplanned = |name: &&str| {
+        object.refers_to(name) && state.secrets.iter().all(|secret| &*secret.name != *name)
+    };
+    let adopted = state
+        .secrets
+        .iter()
+        .filter(|secret| secret.is_adopted)
+        .map(|secret| &*secret.name);
+    let names: BTreeSet<_> = adopted
+        .chain(noted_as_adopted(object).filter(is_unplanned))
+        .collect();
+    (!names.is_empty()).then(|| Vec::from_iter(names).join(","))
 }
 
 /// Whether its metadata is as it should be for this owner.
@@ -287,5 +322,16 @@ mod tests {
             scene.settle();
             assert!(scene.holds(&whole));
         }
+    }
+
+    #[test]
+    fn an_adopted_secret_that_a_restore_leaves_out_is_made_as_an_adopted_one() {
+        let consenting = tls_secret(SECRET, &good()).annotated("kvtls.dev/adopt", "true");
+        let mut before = Scene::new(web()).with_secret(consenting).vault(&good());
+        before.settle();
+        let mut restored = Scene::new(before.object).vault(&good());
+        restored.settle();
+        assert_eq!(restored.on_secret("adopted"), "true");
+        assert!(restored.secrets[SECRET]["metadata"]["ownerReferences"].is_null());
     }
 }

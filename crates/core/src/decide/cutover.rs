@@ -25,7 +25,7 @@ pub(super) struct SpecPatch {
     pub patch: Patch,
     /// The TLS that the patch leads to.
     pub wanted: Tls,
-    /// Whether it only puts back what was erased.
+    /// Whether it only keeps hosts served until their Secret is ready.
     pub is_a_restoration: bool,
     pub problems: Vec<Problem>,
     pub wake: Option<Wake>,
@@ -206,10 +206,18 @@ pub(super) fn spec_patch(
             !secrets[slot].is_another_objects()
         }
     };
-    let at_once = SpecPatch::to(
-        object,
-        plan.wanted_tls(object, &[], |slot, _| is_ours(slot)),
-    );
+    let stand_ins = stand_ins(plan, secrets, observed);
+    let secret_of = |slot: usize| stand_ins[slot].unwrap_or(&plan.slots[slot].secret);
+    let pointing = |kept: &[Leftover], may_move: &dyn Fn(usize, usize) -> bool| {
+        let wanted = plan.wanted_tls(object, kept, |slot, place| {
+            may_move(slot, place).then(|| secret_of(slot))
+        });
+        SpecPatch {
+            is_a_restoration: stand_ins.iter().any(Option::is_some),
+            ..SpecPatch::to(object, wanted)
+        }
+    };
+    let at_once = pointing(&[], &|slot, _| is_ours(slot));
     if !observed.settings.safe_cutover || at_once.patch.is_empty() && observed.erased.is_none() {
         return at_once;
     }
@@ -254,7 +262,7 @@ pub(super) fn spec_patch(
     let (kept, problems) = leftovers::staying(object, plan, secrets, observed);
     let has_tls = object.places_with_tls();
     let may_move = |slot, index: usize| is_ready(slot, index) || is_ours(slot) && !has_tls[index];
-    let safe = SpecPatch::to(object, plan.wanted_tls(object, &kept, may_move));
+    let safe = pointing(&kept, &may_move);
     // Someone else fills the Secret that a host is waiting for, and we do not watch it.
     let wake =
         (safe.patch != at_once.patch && !observed.settings.secret_sync).then_some(Wake::Recheck);
@@ -263,6 +271,28 @@ pub(super) fn spec_patch(
         wake,
         ..safe
     }
+}
+
+/// For each slot whose Secret is still empty, one that the object has left and that was filled from the same URI. So a
+/// listener that is renamed during an outage goes on being served.
+fn stand_ins<'a>(
+    plan: &Plan,
+    secrets: &[SecretStatus],
+    observed: &'a Observed,
+) -> Vec<Option<&'a str>> {
+    let stand_in = |(slot, secret): (&Slot, &SecretStatus)| {
+        if secret.certificate().is_some() {
+            return None;
+        }
+        let source = slot.source.to_string();
+        let mut left = observed
+            .owned
+            .iter()
+            .filter(|owned| !plan.wants(&owned.name));
+        let predecessor = left.find(|owned| owned.filled_from.as_deref() == Some(&source))?;
+        Some(predecessor.name.as_str())
+    };
+    plan.slots.iter().zip(secrets).map(stand_in).collect()
 }
 
 impl SpecPatch {
@@ -293,7 +323,11 @@ pub fn in_the_end(
     };
     let conflicts: Vec<_> = plan.slots.iter().zip(rivals).map(conflict).collect();
     (
-        object.set_tls(&plan.wanted_tls(object, &[], |slot, _| conflicts[slot].is_none())),
+        object.set_tls(&plan.wanted_tls(object, &[], |slot, _| {
+            conflicts[slot]
+                .is_none()
+                .then_some(&plan.slots[slot].secret)
+        })),
         conflicts.into_iter().flatten().collect(),
     )
 }
@@ -302,7 +336,8 @@ pub fn in_the_end(
 mod tests {
     use serde_json::{Value, json};
     use testbed::{
-        manifests::{Edit, URI, gateway, listener, tls_secret},
+        forge::Draft,
+        manifests::{Edit, URI, gateway, listener, rules, tls_secret},
         pki::{DAY, Leaf},
     };
 
@@ -483,5 +518,37 @@ mod tests {
         scene.update(web());
         scene.settle();
         assert!(before.is_string() && record(&scene) == before);
+    }
+
+    #[test]
+    fn a_version_that_is_held_back_is_no_yardstick() {
+        const NEW_HOST: &str = "new.example.com";
+        let wrong = |hosts| {
+            let root = Draft::ca("staging").self_signed();
+            Draft::leaf(hosts).issued_by(&root).with(&[&root])
+        };
+        for (next, is_taken) in [
+            (Leaf::new(&[HOST, NEW_HOST]), true),
+            (Leaf::new(&[HOST]), false),
+            (wrong(&[HOST, NEW_HOST]), false),
+        ] {
+            let object = web()
+                .with(&["spec", "rules"], rules(&[HOST, NEW_HOST]))
+                .with_tls("theirs", &[HOST]);
+            let mut scene = Scene::new(object)
+                .flags("--safe-cutover")
+                .with_secret(tls_secret("theirs", &good()))
+                .vault(&wrong(&[HOST, NEW_HOST]));
+            scene.settle();
+            assert_eq!(scene.tls_secrets().len(), 2);
+            scene = scene.vault(&next);
+            scene.settle();
+            assert_eq!(
+                (scene.holds(&next), scene.tls_secrets() == [SECRET]),
+                (is_taken, is_taken),
+                "{}",
+                scene.message()
+            );
+        }
     }
 }

@@ -155,6 +155,8 @@ pub struct Owned {
     pub api_type: ApiType,
     pub name: String,
     pub ownership: Ownership,
+    /// The URI, if it is a vault Secret that a proxy can load.
+    pub filled_from: Option<Arc<String>>,
     /// The other watched objects that refer to it, in any namespace.
     pub borrowers: Vec<ObjectId>,
 }

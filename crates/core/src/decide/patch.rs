@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Event, ObjectState, Observed, cutover::SpecPatch, leftovers, memory::Rival, requeue::Wake,
-    verdict, write_backoff::WriteBackoff,
+    Event, ObjectState, Observed, claim, cutover::SpecPatch, leftovers, memory::Rival,
+    requeue::Wake, verdict, write_backoff::WriteBackoff,
 };
 use crate::{
     annotations as key,
@@ -82,6 +82,7 @@ pub(super) fn decide(
             plan,
             observed,
             status,
+            state,
             !spec.is_empty(),
             displaced.as_ref(),
         )
@@ -144,6 +145,7 @@ fn metadata(
         is_refreshing,
         ..
     }: Status,
+    state: &ObjectState,
     changes_spec: bool,
     displaced: Option<&Tls>,
 ) -> Patch {
@@ -206,6 +208,15 @@ fn metadata(
 
     if is_changing || object.annotations.raw(key::SELECTOR).is_some() {
         wanted.push((key::SELECTOR, selector.as_deref()));
+    }
+    // The same goes for its adopted Secrets, unless we have just written one.
+    let has_written = state
+        .secrets
+        .iter()
+        .any(|secret| secret.is_adopted && secret.backoff.is_some());
+    let adopted = claim::adopted_secrets(object, state);
+    if is_changing || has_written || object.annotations.raw(key::ADOPTED_SECRETS).is_some() {
+        wanted.push((key::ADOPTED_SECRETS, adopted.as_deref()));
     }
     let previous = displaced.and_then(|displaced| previous_tls(object, displaced));
     let erased = observed

@@ -27,7 +27,8 @@ pub(super) fn patch(
     let (recorded, health) = (&custom.status, &report.health);
     // An edit is answered once the vault has. Until then Ready would pass a typo, and anything else would be a flap.
     let is_unanswered = !custom.is_observed() && secrets.iter().any(SecretStatus::awaits_the_vault);
-    if is_unanswered && (recorded.health.is_some() || health.verdict == Verdict::Healthy) {
+    let may_stand = recorded.health.is_some() && !secrets.iter().any(SecretStatus::is_pending);
+    if is_unanswered && (may_stand || health.verdict == Verdict::Healthy) {
         return Patch::default();
     }
     let bundle = secrets.iter().find_map(|secret| secret.bundle()?.facts);

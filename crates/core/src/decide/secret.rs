@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kvtls_x509::hold::{Holding, Hosts};
+use kvtls_x509::{
+    CertInfo,
+    hold::{Holding, Hosts},
+};
 
 use super::{
     Candidate, Now, ObjectState, Observed, VaultSlot, bundle,
@@ -82,21 +85,46 @@ pub(super) fn output(
     let (Source::Vault(uri), true) = (&slot.source, observed.settings.secret_sync) else {
         return Output::new(name, Step::Keep);
     };
+    let versions = versions(name, found, observed);
+    let is_a_step_back = |info: &CertInfo, versions: &Versions| {
+        !cutover::steps_back(object, slot, info, versions, observed).is_empty()
+    };
+    // What a cut-over holds back is no yardstick for a version that would let the hosts move. That need only cover the
+    // hosts that had no TLS, and so moved at once.
+    let is_unproven = found.borrowers.is_empty()
+        && found
+            .in_place()
+            .is_some_and(|in_place| is_a_step_back(in_place, &versions))
+        && found
+            .latest
+            .as_ref()
+            .is_some_and(|newest| !is_a_step_back(&newest.info, &Versions::default()));
+    let served = if is_unproven {
+        object.hosts_served_from(name)
+    } else {
+        Vec::new()
+    };
     let hosts = Hosts {
         wanted: &slot.hosts,
-        lingering: &slot.lingering,
+        lingering: if is_unproven {
+            &served
+        } else {
+            &slot.lingering
+        },
         borrowers: &found.borrowers,
     };
-    let mut chosen = choose(object, name, uri, hosts, found, observed);
+    let mut choice = choice(object, name, uri, hosts, &versions, found, observed);
+    if is_unproven {
+        choice.holding = Holding::BasicsOnly;
+    }
+    let mut chosen = choice.choose();
     // A version that the hosts may not move to is held too, and `kvtls approve` has to find it.
     let next = chosen
         .version
         .as_ref()
         .map(|next| &next.info)
         .or(found.in_place());
-    if next.is_some_and(|next| {
-        !cutover::steps_back(object, slot, next, &chosen.versions, observed).is_empty()
-    }) {
+    if next.is_some_and(|next| is_a_step_back(next, &chosen.versions)) {
         let versions = Arc::make_mut(&mut chosen.versions);
         versions.held = versions.present.clone();
     }
@@ -117,14 +145,8 @@ pub(super) fn restore(
         wanted: &object.hosts_served_from(name),
         ..Hosts::default()
     };
-    let chosen = choose(
-        object,
-        name,
-        &found.copy.as_ref()?.uri,
-        hosts,
-        found,
-        observed,
-    );
+    let (uri, versions) = (&found.copy.as_ref()?.uri, versions(name, found, observed));
+    let chosen = choice(object, name, uri, hosts, &versions, found, observed).choose();
     Some(fill(object, name, chosen, found, observed))
 }
 
@@ -143,20 +165,21 @@ pub(super) fn versions(name: &str, found: &VaultSlot, observed: &Observed) -> Ar
     }
 }
 
-fn choose(
+fn choice<'a>(
     object: &Object,
-    name: &str,
-    uri: &CertificateUri,
-    hosts: Hosts,
-    found: &VaultSlot,
+    name: &'a str,
+    uri: &'a CertificateUri,
+    hosts: Hosts<'a>,
+    versions: &'a Versions,
+    found: &'a VaultSlot,
     observed: &Observed,
-) -> Chosen {
+) -> Choice<'a> {
     let awaits_cutover = awaits_cutover(object, name, found, observed.settings);
-    let choice = Choice {
+    Choice {
         secret: name,
         uri,
         found,
-        versions: &versions(name, found, observed),
+        versions,
         hosts,
         // Were a Secret with no clients defended, a wrong first upload would keep out the right one.
         holding: if awaits_cutover {
@@ -166,8 +189,7 @@ fn choose(
         },
         awaits_cutover,
         now: observed.now.wall,
-    };
-    choice.choose()
+    }
 }
 
 fn awaits_cutover(object: &Object, name: &str, found: &VaultSlot, settings: &Settings) -> bool {
@@ -209,7 +231,7 @@ fn fill(
             found.stored().and_then(|stored| stored.extras.as_deref()),
         );
     }
-    if is_adopted(name, found, observed) {
+    if is_adopted(object, name, found, observed) {
         secret::mark_adopted(&mut body, object, merged_into);
     }
     let write = Write {

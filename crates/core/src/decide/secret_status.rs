@@ -242,7 +242,7 @@ impl VaultSecret<'_> {
             ..
         } = *self;
         let chosen = self.chosen();
-        outcome.memory.is_adopted = claim::is_adopted(&slot.secret, found, observed);
+        outcome.memory.is_adopted = claim::is_adopted(self.object, &slot.secret, found, observed);
         outcome.follow_up = Some(VaultFollowUp {
             secret: slot.secret.clone(),
             copy: self.version_in_place().cloned(),
@@ -275,11 +275,13 @@ impl VaultSecret<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use testbed::manifests::{Edit, URI, tls_secret};
 
     use crate::{
         decide::scene::*,
-        health::Verdict::{Degraded, Healthy},
+        health::Verdict::{Degraded, Healthy, Progressing},
         problem::VaultFailure::*,
     };
 
@@ -384,5 +386,26 @@ mod tests {
             "{}",
             scene.message()
         );
+    }
+
+    #[test]
+    fn a_verdict_that_was_restored_without_its_secret_does_not_stand() {
+        let mut scene = Scene::new(Scene::serving(&good()).object);
+        scene.settle();
+        scene.pass(Duration::from_secs(2));
+        scene.settle();
+        assert_eq!(scene.verdict(), Some(Progressing));
+    }
+
+    #[test]
+    fn an_expiry_is_named_before_any_trouble_with_the_vault() {
+        for failure in [Timeout, Role] {
+            let mut scene = Scene::serving(&good()).failing(failure);
+            scene.pass(Duration::from_hours(24 * 400));
+            scene.settle();
+            let expiry = r#"the certificate in Secret "keyvault-web" expired at"#;
+            assert!(scene.message().starts_with(expiry), "{}", scene.message());
+            assert_eq!(scene.verdict(), Some(Degraded));
+        }
     }
 }

@@ -221,24 +221,21 @@ impl Slot {
 }
 
 impl Plan {
-    /// The object's TLS once it points at the slots. `may_move` is given a slot and a place, and can hold it back.
-    pub fn wanted_tls(
+    /// The object's TLS once it points at the slots. `secret_for` is given a slot and a place, and says `None` to leave
+    /// that place as it is.
+    pub fn wanted_tls<'a>(
         &self,
         object: &Object,
         kept: &[Leftover],
-        may_move: impl Fn(usize, usize) -> bool,
+        secret_for: impl Fn(usize, usize) -> Option<&'a str>,
     ) -> Tls {
         if !self.may_change_the_spec(object) {
             return object.tls();
         }
         let mut secrets = vec![None; object.places().len()];
         for (slot_index, slot) in self.slots.iter().enumerate() {
-            for (index, _) in slot
-                .places
-                .iter()
-                .filter(|(index, _)| may_move(slot_index, *index))
-            {
-                secrets[*index] = Some(slot.secret.as_str());
+            for (index, _) in &slot.places {
+                secrets[*index] = secret_for(slot_index, *index);
             }
         }
         object.pointed_at(&secrets, kept)

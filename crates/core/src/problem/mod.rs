@@ -15,7 +15,7 @@ pub use hosts::{Disagreement, HostProblem, ServedInstead};
 pub use vault::{VaultFailure, VaultProblem};
 pub use version::{BadRequest, VersionProblem};
 
-use kvtls_x509::{Finding, Host, Unusable, hold::Objection};
+use kvtls_x509::{Defect, Finding, Flaw, Host, Unusable, hold::Objection};
 
 use crate::{
     annotations as key,
@@ -292,6 +292,20 @@ impl Problem {
             }
             _ => None,
         }
+    }
+
+    /// Whether it says that a served certificate has expired.
+    pub fn is_an_expiry(&self) -> bool {
+        matches!(
+            self.bare(),
+            Self::Served {
+                finding: Finding::Defect(Defect {
+                    flaw: Flaw::Expired(_),
+                    ..
+                }),
+                ..
+            }
+        )
     }
 
     /// Whether it may well go away with nobody doing anything.

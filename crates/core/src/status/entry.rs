@@ -101,6 +101,11 @@ impl SecretStatus {
         } else {
             entry.cause.clone()
         };
+        let flaw = self.certificate().and_then(|served| served.flaw.as_ref());
+        // What clients meet comes before why it has not been put right.
+        if let Some((expiry, cause)) = flaw.filter(|flaw| flaw.is_an_expiry()).zip(cause.as_ref()) {
+            return Health::new(Verdict::Degraded, &format!("{expiry}; {}", cause.message));
+        }
         let note = cause
             .or(entry.problem.clone())
             .or_else(|| self.problems.first().map(Note::about));
@@ -172,11 +177,6 @@ impl SecretStatus {
 
     fn cause(&self) -> Option<&Problem> {
         self.rotation.as_ref()?.cause()
-    }
-
-    fn is_good(&self) -> bool {
-        self.certificate()
-            .is_some_and(|served| served.flaw.is_none())
     }
 
     fn contents(&self) -> Contents {

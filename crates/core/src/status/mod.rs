@@ -156,12 +156,18 @@ impl SecretStatus {
         self.awaiting == Some(Awaiting::Vault)
     }
 
-    /// There is nothing in it yet, and no answer from the vault either.
+    /// Nothing fit to serve is in it, and the vault has yet to answer.
     pub fn is_pending(&self) -> bool {
-        self.awaits_the_vault()
-            && !self.is_ours
-            && self.obstacle.is_none()
-            && self.certificate().is_none()
+        let is_filled = match self.serving {
+            Serving::Bundle(_) => self.is_ours,
+            _ => self.is_good(),
+        };
+        self.awaits_the_vault() && self.obstacle.is_none() && !is_filled
+    }
+
+    fn is_good(&self) -> bool {
+        self.certificate()
+            .is_some_and(|served| served.flaw.is_none())
     }
 }
 

@@ -58,7 +58,12 @@ impl Report {
 
         // A recorded verdict stands until there is news, and a change to the spec is news.
         let is_provisional = secrets.iter().any(|(health, _)| health.is_provisional);
-        if is_provisional && !findings.changes_the_spec && recorded.is_some() {
+        // Healthy says what is there now, so it does not stand for a Secret that a restore has left out.
+        let is_pending = findings.secrets.iter().any(|secret| secret.is_pending());
+        let may_stand = recorded
+            .as_ref()
+            .is_some_and(|recorded| !is_pending || recorded.health.verdict != Verdict::Healthy);
+        if is_provisional && !findings.changes_the_spec && may_stand {
             return recorded;
         }
         let health = match findings.mistakes.first() {
