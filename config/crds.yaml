@@ -226,6 +226,39 @@ spec:
                       description: The value of a pin or an approval that cannot be followed.
                       nullable: true
                       type: string
+                    pin:
+                      description: The version that it is pinned to.
+                      nullable: true
+                      type: string
+                    pinnedBy:
+                      description: Who pinned it, when and why.
+                      nullable: true
+                      properties:
+                        action:
+                          description: pause, rollback, approve or resume.
+                          type: string
+                        at:
+                          description: When it was run.
+                          type: string
+                        by:
+                          description: The user, if the API server said who that was.
+                          nullable: true
+                          type: string
+                        inherited:
+                          description: The Secret was made later, and took the pin from the rollout record.
+                          type: boolean
+                        reason:
+                          description: What the user gave as --reason.
+                          nullable: true
+                          type: string
+                        version:
+                          description: The version that it pinned or approved.
+                          nullable: true
+                          type: string
+                      required:
+                      - action
+                      - at
+                      type: object
                     problem:
                       description: Why hosts cannot rely on what it holds.
                       nullable: true
@@ -464,6 +497,39 @@ spec:
                       description: The value of a pin or an approval that cannot be followed.
                       nullable: true
                       type: string
+                    pin:
+                      description: The version that it is pinned to.
+                      nullable: true
+                      type: string
+                    pinnedBy:
+                      description: Who pinned it, when and why.
+                      nullable: true
+                      properties:
+                        action:
+                          description: pause, rollback, approve or resume.
+                          type: string
+                        at:
+                          description: When it was run.
+                          type: string
+                        by:
+                          description: The user, if the API server said who that was.
+                          nullable: true
+                          type: string
+                        inherited:
+                          description: The Secret was made later, and took the pin from the rollout record.
+                          type: boolean
+                        reason:
+                          description: What the user gave as --reason.
+                          nullable: true
+                          type: string
+                        version:
+                          description: The version that it pinned or approved.
+                          nullable: true
+                          type: string
+                      required:
+                      - action
+                      - at
+                      type: object
                     problem:
                       description: Why hosts cannot rely on what it holds.
                       nullable: true

@@ -41,6 +41,8 @@ pub(crate) enum Write {
     Create(Value),
     /// A dry run of a creation: admission is asked, and nothing is stored.
     TrialCreate(Value),
+    /// A creation that RBAC can limit to one name. It leaves an object that exists as it is.
+    Apply(Value),
     Merge(Value),
     /// The reply has only the metadata, so no key travels.
     MergeMetadata(Value),
@@ -265,6 +267,7 @@ impl Cluster {
                 },
                 body.to_string().into(),
             ),
+            Write::Apply(body) => path.patch(key.name(), &params, &Patch::Apply(body)),
             Write::Merge(body) => path.patch(key.name(), &params, &Patch::Merge(body)),
             Write::MergeMetadata(body) => {
                 path.patch_metadata(key.name(), &params, &Patch::Merge(body))

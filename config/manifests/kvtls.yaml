@@ -89,6 +89,39 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: kvtls-pin
+  namespace: "kvtls"
+  labels:
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/instance: "kvtls"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["kvtls-rollout"]
+    verbs: [get, create, patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: kvtls
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/version: 0.2.0
+  name: kvtls-rollout
+  namespace: kvtls
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["kvtls-rollout"]
+    verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
@@ -103,6 +136,19 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: kvtls
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/version: 0.2.0
+  name: kvtls-rollout
+  namespace: kvtls
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtls-rollout}
+subjects:
+  - {kind: ServiceAccount, name: kvtls, namespace: "kvtls"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -27,6 +27,10 @@ pub(super) struct Connection {
     #[arg(short, long, global = true, value_name = "NAME", value_parser = settings::object_name)]
     pub namespace: Option<String>,
 
+    /// Where kvtls is installed, for a command that cannot tell that from its Deployment
+    #[arg(long, global = true, env = "KVTLS_OPERATOR_NAMESPACE", hide_env_values = true, value_name = "NAMES", value_delimiter = ',', value_parser = settings::object_name)]
+    pub operator_namespace: Vec<String>,
+
     /// Act as this user, or as system:serviceaccount:NAMESPACE:NAME
     #[arg(long = "as", global = true, value_name = "USER")]
     user: Option<String>,

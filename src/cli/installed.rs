@@ -13,10 +13,13 @@ use kvtls_core::{
 use kvtls_x509::Trust;
 use serde_json::Value;
 
-use super::{Failure, inferred, inventory::Listed};
+use super::{
+    Failure,
+    deployments::{Deployments, container_of, flag_for, flags_of, items},
+    inferred,
+    inventory::Listed,
+};
 use crate::{cluster::Cluster, operator::FromFile};
-
-const SELECTOR: &str = "app.kubernetes.io/name=kvtls";
 
 /// What can be seen of how the cluster is set up.
 pub(super) struct Installed {
@@ -50,7 +53,10 @@ pub(super) struct Planned<'a> {
 }
 
 impl Installed {
-    pub(super) async fn find(cluster: &Cluster) -> Result<Self, Failure> {
+    pub(super) async fn find(
+        cluster: &Cluster,
+        operator_namespaces: &[String],
+    ) -> Result<Self, Failure> {
         let mut installed = Self {
             instances: Vec::new(),
             classes: Vec::new(),
@@ -67,25 +73,10 @@ impl Installed {
                 .unseen
                 .push(format!("IngressClasses: {}", error.forbidden_or_fatal()?));
         }
-        let mut deployments = Vec::<Untyped>::new();
-        let ours = ListParams::default().labels(SELECTOR);
-        let mut why_none = "you may not list Deployments".to_owned();
-        // Narrow rights may still cover the namespace at hand, or the one that the docs install into.
-        for namespace in ["", cluster.default_namespace(), "kvtls"] {
-            match cluster
-                .list(ApiType::Deployment, namespace, ours.clone(), |found| {
-                    deployments.push(found)
-                })
-                .await
-            {
-                Ok(()) if namespace.is_empty() || !deployments.is_empty() => {
-                    why_none = format!("no Deployment is labelled {SELECTOR}");
-                    break;
-                }
-                Ok(()) => {}
-                Err(error) => _ = error.forbidden_or_fatal()?,
-            }
-        }
+        let Deployments {
+            found: deployments,
+            mut why_none,
+        } = Deployments::find(cluster, operator_namespaces).await?;
         for deployment in &deployments {
             match installed.read(cluster, deployment).await {
                 Ok(instance) => installed.instances.push(instance),
@@ -191,10 +182,7 @@ impl Installed {
     }
 
     async fn read(&mut self, cluster: &Cluster, deployment: &Untyped) -> Result<Instance, String> {
-        let pod = &deployment.spec["template"]["spec"];
-        let container = items(&pod["containers"])
-            .find(|container| container["name"] == "kvtls")
-            .ok_or("no container is named kvtls")?;
+        let container = container_of(deployment).ok_or("no container is named kvtls")?;
         let planner = planner_for(&flags_of(container))?;
         let is_indirect =
             |variable: &Value| flag_for(variable).is_some() && !variable["valueFrom"].is_null();
@@ -291,44 +279,4 @@ fn planner_for(flags: &[String]) -> Result<Planner, String> {
             .to_owned()
     })?;
     Planner::new(settings).map_err(|error| error.to_string())
-}
-
-/// The arguments after `run`, and each setting's variable that no argument overrides.
-fn flags_of(container: &Value) -> Vec<String> {
-    let words = items(&container["command"])
-        .chain(items(&container["args"]))
-        .filter_map(Value::as_str);
-    let mut flags: Vec<_> = words
-        .skip_while(|word| *word != "run")
-        .skip(1)
-        .map(str::to_owned)
-        .collect();
-    for variable in items(&container["env"]) {
-        let unset = flag_for(variable).filter(|flag| {
-            !flags
-                .iter()
-                .any(|given| given.split('=').next() == Some(flag))
-        });
-        flags.extend(
-            unset
-                .zip(variable["value"].as_str())
-                .map(|(flag, value)| format!("{flag}={value}")),
-        );
-    }
-    flags
-}
-
-fn flag_for(variable: &Value) -> Option<String> {
-    Some(format!(
-        "--{}",
-        variable["name"]
-            .as_str()?
-            .strip_prefix("KVTLS_")?
-            .to_ascii_lowercase()
-            .replace('_', "-")
-    ))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -5,6 +5,7 @@ mod check;
 mod classes;
 mod connection;
 mod crds;
+mod deployments;
 mod explain;
 mod health;
 mod inferred;

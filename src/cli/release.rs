@@ -10,12 +10,13 @@ use kvtls_core::{
     key::Key,
     naming,
     resources::{ApiType, Kind, Object, Patch, Untyped},
+    rollout::RolloutRecord,
     settings,
     text::quoted,
 };
 
 use super::{Connection, Exit, Failure, classes::Classes, output, target};
-use crate::cluster::{Cluster, Receipt, Write};
+use crate::cluster::{ApiError, Cluster, Receipt, Write};
 
 const CONCURRENCY: usize = 16;
 const ATTEMPTS: usize = 5;
@@ -46,6 +47,10 @@ pub(super) struct Release {
     #[arg(short = 'l', long, visible_alias = "selector", value_name = "SELECTOR", value_parser = settings::selector)]
     label_selector: Option<Selector>,
 
+    /// Also delete this rollout record, with the cluster's pins, as an uninstall does
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = record_key)]
+    rollout_record: Option<Key>,
+
     /// Say what would be released, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -58,7 +63,7 @@ impl Release {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
         let named = target::parse_several(&self.objects)?;
         let cluster = connection.open().await?;
-        let (mut found, failures) = if named.is_empty() {
+        let (mut found, mut failures) = if named.is_empty() {
             self.list(&cluster).await
         } else {
             (Vec::new(), Vec::new())
@@ -70,6 +75,16 @@ impl Release {
             }
         }
         self.classes.retain(&mut found, &cluster).await?;
+        if let Some(key) = &self.rollout_record {
+            match delete_record(&cluster, key, self.dry_run).await {
+                Ok(true) if self.dry_run => {
+                    output::print_line(&format!("would delete ConfigMap {key}"))?
+                }
+                Ok(true) => output::print_line(&format!("deleted ConfigMap {key}"))?,
+                Ok(false) => {}
+                Err(error) => failures.push(format!("cannot delete ConfigMap {key}: {error}")),
+            }
+        }
         self.release_all(found, failures, &cluster).await
     }
 
@@ -172,6 +187,31 @@ impl Release {
             Err(Failure::other("not everything was released"))
         }
     }
+}
+
+fn record_key(text: &str) -> Result<Key, &'static str> {
+    let parts = text
+        .split_once('/')
+        .filter(|(namespace, name)| naming::is_valid(namespace) && naming::is_valid(name));
+    let (namespace, name) = parts.ok_or("write NAMESPACE/NAME, as in kvtls/kvtls-rollout")?;
+    Ok(Key::new(namespace, name))
+}
+
+/// Returns whether there was one. A ConfigMap of that name that is something else stays.
+async fn delete_record(cluster: &Cluster, key: &Key, is_dry_run: bool) -> Result<bool, ApiError> {
+    let map = cluster.get::<Untyped>(ApiType::ConfigMap, key).await?;
+    let Some(map) = map.filter(|map| RolloutRecord::read(Some(map)).is_ok()) else {
+        return Ok(false);
+    };
+    if !is_dry_run {
+        let delete = Write::Delete {
+            revision: map.metadata.revision(),
+        };
+        cluster
+            .write::<Receipt>(ApiType::ConfigMap, key, delete)
+            .await?;
+    }
+    Ok(true)
 }
 
 fn releasable(kind: Kind, stored: &Untyped, restores: bool) -> Option<Object> {

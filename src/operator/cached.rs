@@ -2,17 +2,19 @@
 
 use std::sync::{Arc, LazyLock};
 
+use jiff::Timestamp;
 use kvtls_core::{
     key::Key,
     resources::{
         ApiType, BundleTarget, CertManagerCertificate, IngressClass, ObjectId, Secret,
         ServiceAccount, UnopenedSecret,
     },
+    rollout::SecretIndex,
 };
 use kvtls_keyvault::fair_semaphore::FairSemaphore;
 use serde::de::DeserializeOwned;
 
-use super::{chain_checker::off_the_async_thread, served::ServedVersions};
+use super::chain_checker::off_the_async_thread;
 use crate::cluster::{ApiError, Cluster};
 
 pub(super) trait Cached: Send + Sync + Sized + 'static {
@@ -45,7 +47,7 @@ static KEY_CHECKS: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new
 impl Cached for Secret {
     const API_TYPE: ApiType = ApiType::Secret;
     type Json = UnopenedSecret;
-    type Index = ServedVersions;
+    type Index = SecretIndex;
 
     async fn from_json(json: Arc<UnopenedSecret>, namespace: &str) -> Arc<Self> {
         if let Some(secret) = json.known() {
@@ -59,8 +61,13 @@ impl Cached for Secret {
         self.ownership.owner.as_ref()
     }
 
-    fn reindex(index: &mut ServedVersions, key: &Key, old: Option<&Self>, new: Option<&Self>) {
-        index.update(key, old, new);
+    fn reindex(index: &mut SecretIndex, key: &Key, old: Option<&Self>, new: Option<&Self>) {
+        index.update(
+            key,
+            old.map(|old| &*old.versions),
+            new.map(|new| &*new.versions),
+            Timestamp::now(),
+        );
     }
 }
 

@@ -28,6 +28,9 @@ pub(super) async fn commit(
     } = decision;
     memory.state = state;
     for follow_up in follow_ups {
+        if let Some(sighting) = &follow_up.sighting {
+            ctx.rollout.note(sighting, ctx);
+        }
         wakes.extend(
             memory
                 .subscriptions

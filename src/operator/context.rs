@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use kvtls_core::{
     key::Key,
-    plan::{self, AccessPolicy, Plan, PlanInputs, Planner, Slot},
+    plan::{self, AccessPolicy, Plan, PlanInputs, Planner},
     resources::{Object, ObjectId},
     settings::Settings,
-    source::{CertificateUri, Source},
 };
 use kvtls_keyvault::{Subscriber, Vaults};
-use kvtls_x509::{Chain, hold::Borrower};
+use kvtls_x509::hold::Borrower;
 
 use super::{
     RunError, SettingsFile, Setup,
@@ -22,6 +21,7 @@ use super::{
     probe::Probes,
     queue::{Priority, ReconcileQueue},
     references::References,
+    rollout::Rollout,
     strays::Strays,
     writer::Writer,
 };
@@ -38,6 +38,7 @@ pub(super) struct Context {
     pub queue: Arc<ReconcileQueue>,
     pub memories: Memories,
     pub vaults: Vaults,
+    pub rollout: Rollout,
     pub probes: Probes,
     /// For live reads. Writes go through `writer`.
     pub cluster: Arc<Cluster>,
@@ -75,6 +76,7 @@ impl Context {
             vaults: Vaults::new(settings, cluster.clone(), metrics.clone(), move |ids| {
                 waker.wake(ids, Priority::Urgent)
             })?,
+            rollout: Rollout::new(cluster.default_namespace(), &settings.lease_name),
             probes: Probes::default(),
             references: References::default(),
             strays: Strays::default(),
@@ -146,18 +148,6 @@ impl Context {
                 hosts: object.hosts_borrowing(secret),
             })
             .collect()
-    }
-
-    /// The chain in one of our Secrets, if its owner has a Secret filled from this URI, perhaps under a new name. An
-    /// object that the access policy refuses has none, nor one that has opted out.
-    pub(super) fn chain_if_managed(&self, key: &Key, uri: &CertificateUri) -> Option<Arc<Chain>> {
-        let secret = self.caches.secrets.get(key)?;
-        let owner = self.caches.objects.get(secret.ownership.owner.as_ref()?)?;
-        let is_it = |slot: &Slot| matches!(&slot.source, Source::Vault(own) if own == uri);
-        if !self.plan(&owner).slots.iter().any(is_it) {
-            return None;
-        }
-        secret.chain.clone()
     }
 
     pub(super) fn render_metrics(&self) -> String {

@@ -58,7 +58,7 @@ impl Events {
         let note = text::shorten(&text::printable(note), MAX_NOTE).into();
         if reason.is_warning() {
             tracing::warn!(object = %object.id, %reason, "{note}");
-        } else if reason == Reason::CertificateRotated {
+        } else if reason != Reason::TlsUpdated {
             tracing::info!(object = %object.id, %reason, "{note}");
         }
         let mut waiting = if reason.is_warning() {

@@ -19,7 +19,7 @@ mod queue;
 mod reconcile;
 mod references;
 mod relations;
-mod served;
+mod rollout;
 mod server_state;
 mod settings_file;
 mod store;
@@ -38,6 +38,7 @@ use tokio::{
 
 use context::Context;
 use leader::{ClusterLease, Election};
+pub(crate) use rollout::RECORD_FRESH_FOR;
 use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
 
@@ -161,6 +162,9 @@ pub(crate) async fn run(setup: Setup, config: kube::Config) -> Result<(), RunErr
 /// The Controllers have been running all along, to keep the stores warm. This lets their reconciles in.
 async fn lead(ctx: &Arc<Context>) -> Infallible {
     hosts::index_all(ctx).await;
+    if ctx.settings().secret_sync {
+        ctx.rollout.load(ctx).await;
+    }
     tracing::info!("reconciling");
     ctx.metrics.leader.set(1);
     ctx.queue.open();
@@ -177,6 +181,7 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
         ctx.events.send(&ctx.writer, &ctx.queue),
         resync,
         probe::run(ctx),
+        ctx.rollout.keep_up_to_date(ctx),
         strays::sweep(ctx)
     )
     .0

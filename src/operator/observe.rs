@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Instant};
 use jiff::Timestamp;
 use kvtls_core::{
     decide::{
-        self, Candidate, IssuerSlot, Mark, Now, Observed, ObservedBundle, ObservedSecret,
-        ObservedSlot, OutgoingSecret, Owned, ServedVersion, VaultSlot,
+        self, Candidate, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
+        OutgoingSecret, Owned, ServedVersion, VaultSlot,
     },
     key::Key,
     naming,
     plan::{Neighbour, Plan, Proxy, Slot},
     resources::{ApiType, BundleTarget, Object, Ownership, Secret},
+    rollout::{Served, Sighting},
     source::{CertificateUri, Source},
 };
 use kvtls_keyvault::KeptVersion;
@@ -181,8 +182,21 @@ impl Observer<'_> {
         found.secret = self.inspect(stored, &found).await;
         found.borrowers = ctx.borrowers_of(&self.key(name), &object.id);
         found.neighbour_at_risk = self.neighbour_at_risk(&found).await?;
-        if decide::secret::may_start_afresh(object, name, &found, ctx.settings()) {
-            found.served = self.served_elsewhere(name, uri, &found).await;
+        if let Some(sighting) = found.sighting(self.key(name), uri) {
+            if decide::secret::may_start_afresh(object, name, uri, &found, ctx.settings()) {
+                found.precedents = ctx
+                    .rollout
+                    .precedents(&sighting, ctx, self.now.wall)
+                    .await?;
+            }
+            if found.precedents.needs_other_secrets {
+                found.served = self.served_elsewhere(&sighting).await;
+            }
+            found.is_pin_forgotten = found.has_an_inherited_pin()
+                && ctx
+                    .caches
+                    .secrets
+                    .search(|index| index.is_pin_forgotten(&sighting.certificate));
         }
         Ok(found)
     }
@@ -206,42 +220,14 @@ impl Observer<'_> {
         .await
     }
 
-    async fn served_elsewhere(
-        &self,
-        name: &str,
-        uri: &CertificateUri,
-        found: &VaultSlot,
-    ) -> Vec<ServedVersion> {
-        let groups = self
-            .ctx
-            .caches
-            .secrets
-            .search(|served| served.groups(uri, &self.key(name)));
-        let newest = found.latest.as_ref().map(|latest| &latest.version.id);
-        // As in a cold start, where this is asked thousands of times.
-        if groups
-            .iter()
-            .all(|group| Some(&group.version) == newest && group.mark != Mark::Pinned)
-        {
-            return Vec::new();
+    async fn served_elsewhere(&self, sighting: &Sighting) -> Vec<ServedVersion> {
+        let mut versions = Vec::new();
+        for served in Served::beside(&sighting.secret, &sighting.certificate, self.ctx) {
+            if let Some(chain) = &served.secret.chain {
+                versions.push(ServedVersion::of(&served, self.check(chain).await));
+            }
         }
-        let mut served = Vec::new();
-        for group in groups {
-            let Some(chain) = group
-                .examples
-                .iter()
-                .find_map(|key| self.ctx.chain_if_managed(key, uri))
-            else {
-                continue;
-            };
-            served.push(ServedVersion {
-                id: group.version,
-                info: self.check(&chain).await,
-                mark: group.mark,
-                is_in_namespace: group.is_in_namespace,
-            });
-        }
-        served
+        versions
     }
 
     async fn issuer_slot(&self, slot: &Slot) -> Result<IssuerSlot, ApiError> {

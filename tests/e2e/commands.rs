@@ -39,7 +39,7 @@ ingress/web    shop.example.com                         shop/web  Healthy   in 8
         .unwrap();
     let expires = bed.annotation("Secret", SECRET, "kvtls.dev/expires");
     let message = "every host has a valid certificate";
-    let expected = json!({"kind": "Ingress", "namespace": bed.namespace, "name": "web", "hosts": [HOST], "sources": [uri("web")], "health": "Healthy", "message": message, "note": null, "expires": expires, "rotation": "current"});
+    let expected = json!({"kind": "Ingress", "namespace": bed.namespace, "name": "web", "hosts": [HOST], "sources": [uri("web")], "health": "Healthy", "message": message, "note": null, "expires": expires, "rotation": "current", "pinnedBy": null});
     assert_eq!(*row, expected);
 }
 

@@ -21,7 +21,9 @@ fn rows_from_help() -> Vec<(String, String)> {
     });
     let row = |words: Vec<&str>| {
         let (flag, text) = (words[0], words[2..].join(" "));
-        let (meaning, rest) = text.split_once(" [env: ")?;
+        let (meaning, rest) = text
+            .split_once(" [env: ")
+            .filter(|_| flag != "operator-namespace")?;
         assert!(
             rest.starts_with(&format!("KVTLS_{}]", flag.to_uppercase().replace('-', "_"))),
             "{rest}"

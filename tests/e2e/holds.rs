@@ -131,6 +131,9 @@ fn a_hold_outlasts_a_restart_and_then_the_secrets_deletion() {
     );
     assert_eq!(bed.annotation("Secret", SECRET, "kvtls.dev/held"), bad);
     assert!(bed.holds(SECRET, &good));
+    wait_until("the rollout record", || {
+        bed.get("ConfigMap", "kvtls-rollout")["data"].is_object()
+    });
     operator.stop();
     let (writes, operator) = (bed.writes(), bed.operator(&[]));
     bed.azure.wait_for_reads("web", 2);

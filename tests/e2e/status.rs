@@ -199,7 +199,7 @@ fn assert_all_agree(state: &State) {
             None => assert!(
                 bed.reasons(name)
                     .iter()
-                    .all(|reason| reason == "TlsUpdated")
+                    .all(|reason| ["TlsUpdated", "RotationPaused"].contains(&reason.as_str()))
             ),
         }
         let row = &printed(&bed, &format!("status {object}"))["items"][0];

@@ -8,6 +8,10 @@
 {{- .Values.serviceAccount.name | default (include "kvtls.fullname" .) -}}
 {{- end -}}
 
+{{- define "kvtls.rolloutRecord" -}}
+{{- include "kvtls.lease" . }}-rollout
+{{- end -}}
+
 {{- define "kvtls.lease" -}}
 {{- .Values.leaseName | default (include "kvtls.fullname" .) -}}
 {{- end -}}

@@ -63,6 +63,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- with .Values.labelSelector }}
 - {{ printf "--label-selector=%s" . | quote }}
 {{- end }}
+- "--rollout-record={{ .Release.Namespace }}/{{ include "kvtls.rolloutRecord" . }}"
 {{- end -}}
 
 {{- define "kvtls.args" -}}

@@ -92,6 +92,14 @@ subjects:
   verbs: [create]
 {{- end }}
 
+{{/* These verbs on the rollout record alone. It is created by an apply, which RBAC can limit by name. */}}
+{{- define "kvtls.rolloutRules" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "kvtls.rolloutRecord" .root | quote }}]
+  verbs: [{{ .verbs }}]
+{{- end }}
+
 {{- define "kvtls.releaseRules" }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]

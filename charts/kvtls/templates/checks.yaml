@@ -26,6 +26,9 @@ The operator has an Azure identity, so whoever can write an Ingress could obtain
 {{- if and (.Values.caBundle).pem (.Values.caBundle).configMap -}}
 {{- fail "caBundle.pem and caBundle.configMap contradict each other: set only one" -}}
 {{- end -}}
+{{- if has (include "kvtls.rolloutRecord" .) (list (include "kvtls.fullname" .) (.Values.caBundle).configMap) -}}
+{{- fail "the rollout record, which more people may write, would be the ConfigMap of the access policy or the CA bundle: set another leaseName" -}}
+{{- end -}}
 {{- if contains "PRIVATE KEY" ((.Values.caBundle).pem | default "") -}}
 {{- fail "caBundle.pem holds a private key, which must not go into a ConfigMap: keep only the certificates" -}}
 {{- end -}}

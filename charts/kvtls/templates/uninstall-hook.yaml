@@ -13,6 +13,8 @@ metadata:
 {{- range .Values.watchNamespaces | default (list "") }}
 {{- include "kvtls.grant" (dict "root" $ "name" $name "account" $name "namespace" . "annotations" $first "rules" (include "kvtls.releaseRules" $)) }}
 {{- end }}
+{{- $rules := include "kvtls.rolloutRules" (dict "root" . "verbs" "get, delete") }}
+{{- include "kvtls.grant" (dict "root" . "name" (print $name "-rollout") "account" $name "namespace" .Release.Namespace "annotations" $first "rules" $rules) }}
 {{- if .Values.ingressControllers }}
 {{- include "kvtls.grant" (dict "root" . "name" (print $name "-classes") "account" $name "annotations" $first "rules" (include "kvtls.classRules" .)) }}
 {{- end }}

@@ -63,10 +63,17 @@ pub const CA_SOURCES: &str = "kvtls.dev/ca-sources";
 /// Which labels and annotations a `secretTemplate` has set, so that they can be taken off again.
 pub const TEMPLATE: &str = "kvtls.dev/template";
 
+/// On the rollout record: the latest commands with `-A`, as JSON.
+pub const COMMANDS: &str = "kvtls.dev/commands";
+
 // What people set on a Secret.
 pub const ADOPT: &str = "kvtls.dev/adopt";
 pub const PIN: &str = "kvtls.dev/pin";
+/// The value of a pin that keeps an adopted Secret on what it came with, which is no version.
+pub const PIN_AS_ADOPTED: &str = "adopted";
 pub const APPROVE: &str = "kvtls.dev/approve";
+/// Who last ran a command about its version, when and why, as JSON.
+pub const LAST_COMMAND: &str = "kvtls.dev/last-command";
 
 // Other projects' keys.
 pub const ACME_SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";

@@ -3,7 +3,9 @@
 use std::{fmt, sync::Arc};
 
 /// A namespace and a name, cheap to clone. Keys sort by namespace, then name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Deserialize, serde::Serialize,
+)]
 pub struct Key(Arc<str>);
 
 impl Key {

@@ -19,6 +19,7 @@ pub mod naming;
 pub mod plan;
 pub mod problem;
 pub mod resources;
+pub mod rollout;
 pub mod settings;
 pub mod source;
 pub mod status;

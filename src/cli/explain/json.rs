@@ -45,6 +45,7 @@ fn secret((slot, found): (&Slot, &SecretFinding)) -> Value {
         "exists": found.is_seen.then_some(found.exists),
         "version": found.versions.present,
         "pin": found.versions.pin,
+        "pinnedBy": found.versions.pinned_by(),
         "held": found.versions.held,
         "expires": info.map(|info| info.expiry()),
         "chain": info.map(|info| Vec::from_iter(info.summaries())),

@@ -214,6 +214,7 @@ impl Findings<'_> {
                 .pin
                 .as_ref()
                 .map(|pin| format!("pinned to {pin}")),
+            found.versions.pinned_by().map(ToString::to_string),
             found
                 .versions
                 .held

@@ -32,6 +32,8 @@ pub(super) use secret::VaultSecret;
 /// A cluster, as one command sees it.
 pub(super) struct View {
     pub cluster: Cluster,
+    /// Those of `--operator-namespace`.
+    pub operator_namespaces: Vec<String>,
     installed: OnceCell<Installed>,
 }
 
@@ -55,6 +57,7 @@ impl View {
     pub(super) async fn open(connection: &Connection) -> Result<Self, Failure> {
         Ok(Self {
             cluster: connection.open().await?,
+            operator_namespaces: connection.operator_namespace.clone(),
             installed: OnceCell::new(),
         })
     }
@@ -71,7 +74,7 @@ impl View {
     /// It is read when it is first needed.
     pub(super) async fn installed(&self) -> Result<&Installed, Failure> {
         self.installed
-            .get_or_try_init(|| Installed::find(&self.cluster))
+            .get_or_try_init(|| Installed::find(&self.cluster, &self.operator_namespaces))
             .await
     }
 

@@ -7,6 +7,7 @@ use kvtls_core::{
     annotations,
     key::Key,
     resources::{Metadata, ObjectId, Ownership, Versions},
+    rollout::steps::Subject,
     source::CertificateUri,
     status::{Contents, Entry, Report, RotationState},
 };
@@ -35,13 +36,24 @@ impl VaultSecret {
         let owner = Ownership::read(metadata).owner?;
         let report = objects.get(&owner).and_then(Listed::fresh_report);
         let entry = report.and_then(|report| report.record.secret(&metadata.name));
-        let awaited = entry
+        let recorded = entry
             .filter(|entry| entry.serving == Contents::Adopted)
-            .and_then(|entry| entry.source.as_ref());
+            .and_then(|entry| entry.source.clone());
+        // A Gateway of Istio's has no record to go by.
+        let only_named = || match &objects.get(&owner)?.object.named_uris()[..] {
+            [uri] if versions.held.is_some() || versions.pin.is_some() => Some(uri.to_string()),
+            _ => None,
+        };
+        let source = versions
+            .source
+            .as_deref()
+            .cloned()
+            .or(recorded)
+            .or_else(only_named)?;
         Some(Self {
             key: metadata.key(),
             uid: metadata.uid.clone(),
-            uri: CertificateUri::recorded(versions.source.as_deref().or(awaited)?)?,
+            uri: CertificateUri::recorded(&source)?,
             expires: metadata
                 .annotation(annotations::EXPIRES)
                 .and_then(|time| time.parse().ok()),
@@ -49,6 +61,14 @@ impl VaultSecret {
             report: report.cloned(),
             owner,
         })
+    }
+
+    pub(in crate::cli) fn subject(&self) -> Subject<'_> {
+        Subject {
+            namespace: self.key.namespace(),
+            uri: &self.uri,
+            versions: &self.versions,
+        }
     }
 
     pub(in crate::cli) fn entry(&self) -> Option<&Entry> {

@@ -6,7 +6,9 @@ use kvtls_core::{
     plan::Plan,
     problem::Problem,
     resources::{ApiType, Kind, Object},
+    rollout::{Command, steps::abbreviated},
     status::{Contents, Report, RotationState},
+    text::quoted,
 };
 use kvtls_x509::Host;
 use serde::Serialize;
@@ -30,6 +32,9 @@ pub(super) struct Row {
     pub expires: Option<Timestamp>,
     /// The worst, among its vault Secrets.
     pub rotation: Option<RotationState>,
+    /// Who pinned the first of those that is pinned, when and why.
+    #[serde(rename = "pinnedBy")]
+    pub pinned_by: Option<Command>,
     /// Why rotation has stopped. The JSON has it in the message.
     #[serde(skip)]
     pub stop: Option<String>,
@@ -85,6 +90,18 @@ impl Row {
                 .min()
                 .or(object.custom().and_then(|custom| custom.status.expires)),
             rotation: rotation(listed, &served, inventory),
+            pinned_by: served
+                .iter()
+                .find_map(|secret| secret.versions.pinned_by())
+                .or_else(|| {
+                    listed
+                        .fresh_report()?
+                        .record
+                        .secrets
+                        .iter()
+                        .find_map(|entry| entry.pinned_by.as_ref())
+                })
+                .cloned(),
             stop: listed.fresh_report().and_then(|report| stop(report)),
         }
     }
@@ -188,7 +205,23 @@ fn stop(report: &Report) -> Option<String> {
     if !is_the_message {
         return None;
     }
-    Some(worst.cause.as_ref()?.message.clone())
+    match (&worst.pin, &worst.pinned_by) {
+        (Some(pin), Some(command)) if worst.not_followed.is_none() => {
+            // The reason comes first, since a narrow table cuts the rest.
+            let reason = command
+                .reason
+                .as_ref()
+                .map(|reason| format!(" for {}", quoted(reason)))
+                .unwrap_or_default();
+            let by = command.by.as_deref().unwrap_or("someone");
+            Some(format!(
+                "it is pinned to {}{reason}, by {by} at {:.0}: run kvtls resume to end that",
+                abbreviated(pin),
+                command.at
+            ))
+        }
+        _ => Some(worst.cause.as_ref()?.message.clone()),
+    }
 }
 
 fn distinct<T: Clone + Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {

@@ -1,13 +1,13 @@
 //! The rows as a table.
 
 use jiff::Timestamp;
-use kvtls_core::{health::Verdict, source::CertificateUri, status::RotationState, text};
+use kvtls_core::{
+    health::Verdict, rollout::steps::abbreviated, source::CertificateUri, status::RotationState,
+    text,
+};
 
 use super::row::Row;
-use crate::cli::{
-    output::{self, or_dash},
-    versions::abbreviated,
-};
+use crate::cli::output::{self, or_dash};
 
 /// A wide one cuts nothing short.
 pub(super) fn of(rows: &[Row], with_namespace: bool, is_wide: bool) -> String {

@@ -8,10 +8,15 @@ use std::{
 
 use clap::Args;
 use jiff::Timestamp;
-use kvtls_core::{settings, status::RotationState, text};
+use kvtls_core::{
+    rollout::{Command, steps::abbreviated},
+    settings,
+    status::RotationState,
+    text,
+};
 use serde::Serialize;
 
-use super::abbreviated;
+use super::records;
 use crate::cli::{
     Connection, Exit,
     inventory::{Reach, VaultSecret, View},
@@ -37,6 +42,7 @@ pub(in crate::cli) struct Certificates {
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row {
     certificate: String,
     version: Option<String>,
@@ -46,6 +52,8 @@ struct Row {
     objects: BTreeSet<String>,
     /// How many of its Secrets are in each state.
     secrets: BTreeMap<RotationState, usize>,
+    /// The command with `-A` that has pinned new Secrets to this version.
+    cluster_pin: Option<Command>,
 }
 
 impl Certificates {
@@ -58,6 +66,27 @@ impl Certificates {
                 .await?
                 .managed_secrets()?,
         );
+        for (certificate, pin) in records::visible(&view)
+            .await
+            .into_iter()
+            .flat_map(|record| record.pins)
+        {
+            let version = pin.version.clone();
+            match rows
+                .iter_mut()
+                .find(|row| row.certificate == certificate && row.version == version)
+            {
+                Some(row) => row.cluster_pin = Some(pin),
+                // It stands even where no Secret follows it.
+                None if self.all_namespaces => rows.push(Row {
+                    certificate,
+                    version,
+                    cluster_pin: Some(pin),
+                    ..Row::default()
+                }),
+                None => {}
+            }
+        }
         let now = Timestamp::now();
         if let Some(within) = self.expiring {
             rows.retain(|row| row.expires.is_some_and(|expiry| expiry <= now + within));
@@ -83,7 +112,11 @@ impl Certificates {
 
 fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
     let mut rows = BTreeMap::<_, Row>::new();
-    for secret in secrets {
+    // One that was adopted, and has yet to be filled, holds no version of its certificate.
+    for secret in secrets
+        .iter()
+        .filter(|secret| secret.versions.source.is_some())
+    {
         let versions = &secret.versions;
         let row = rows
             .entry((secret.uri.short(), &versions.present))
@@ -122,6 +155,11 @@ fn table(rows: &[Row], now: Timestamp) -> String {
             .secrets
             .iter()
             .map(|(state, count)| format!("{count} {}", state.name()))
+            .chain(
+                row.cluster_pin
+                    .as_ref()
+                    .map(|pin| format!("new ones pinned: {pin}")),
+            )
             .collect();
         lines.push(vec![
             row.certificate.clone(),

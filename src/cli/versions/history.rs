@@ -4,20 +4,22 @@ use std::{cmp::Reverse, collections::BTreeMap, process::ExitCode};
 
 use clap::Args;
 use jiff::Timestamp;
-use kvtls_core::{source::CertificateUri, text};
+use kvtls_core::{rollout::steps::abbreviated, source::CertificateUri, text};
 use serde::Serialize;
 
-use super::{abbreviated, selection::Selection};
+use super::{changes, records, selection::Selection};
 use crate::cli::{
     Connection, Exit,
     inventory::{VaultSecret, View},
     output::{self, Format},
 };
 
+const MAX_CHANGES: usize = 50;
+
 /// List the versions that were served, and any that is held back, the newest first
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  kvtls history ingress/web -n shop\n  kvtls history --certificate shop-vault/wildcard -A"
+    after_help = "Examples:\n  kvtls history ingress/web -n shop\n  kvtls history --certificate shop-vault/wildcard -A\n  kvtls history -A    # the recent changes of all certificates"
 )]
 pub(in crate::cli) struct History {
     #[command(flatten)]
@@ -43,6 +45,8 @@ struct Row {
     pinned: usize,
     held: usize,
     rolled_back: usize,
+    /// The commands that pinned or approved it, newest first.
+    commands: Vec<changes::Change>,
     /// Its latest place in a history, which orders versions that came within one second.
     #[serde(skip)]
     position: usize,
@@ -51,10 +55,43 @@ struct Row {
 impl History {
     pub(in crate::cli) async fn execute(self, connection: &Connection) -> Exit {
         let view = View::open(connection).await?;
-        let rows = rows(&self.selection.secrets(&view).await?);
+        let secrets = self.selection.secrets(&view).await?;
+        let mut changes = changes::of(&secrets, &records::visible(&view).await);
+        let now = Timestamp::now();
+        if !self.selection.has_a_target() {
+            changes.truncate(MAX_CHANGES);
+            match self.output {
+                Format::Json => output::print_items(&changes)?,
+                Format::Table => output::print(&changes::table(&changes, now))?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        if secrets.is_empty() {
+            return Err(self.selection.nothing_found(&view));
+        }
+        let mut rows = rows(&secrets);
+        changes.retain(|change| {
+            change.action.is_some() && rows.iter().any(|row| row.certificate == change.certificate)
+        });
         match self.output {
-            Format::Json => output::print_items(&rows)?,
-            Format::Table => output::print(&table(&rows, Timestamp::now()))?,
+            Format::Json => {
+                for change in changes {
+                    let row = rows.iter_mut().find(|row| {
+                        row.certificate == change.certificate
+                            && Some(&row.version) == change.version.as_ref()
+                    });
+                    if let Some(row) = row {
+                        row.commands.push(change);
+                    }
+                }
+                output::print_items(&rows)?
+            }
+            Format::Table if changes.is_empty() => output::print(&table(&rows, now))?,
+            Format::Table => output::print(&format!(
+                "{}\n{}",
+                table(&rows, now),
+                changes::table(&changes, now)
+            ))?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -84,6 +84,12 @@ fn random_id() -> Vec<u8> {
     fastrand::u128(..).to_be_bytes().into()
 }
 
+/// With a whole chain, to a new root that nobody trusts.
+pub fn from_another_root(hosts: &[&str]) -> crate::pki::Leaf {
+    let root = Draft::ca("staging").self_signed();
+    Draft::leaf(hosts).issued_by(&root).with(&[&root])
+}
+
 impl Draft {
     pub fn ca(name: &str) -> Self {
         Self::new(name, &[])

@@ -32,6 +32,12 @@ impl Traefik {
         Self::start(bed, "kubernetesingress")
     }
 
+    /// For these namespaces, split by commas. It pools their certificates.
+    pub fn for_ingresses_in(bed: &Bed, namespaces: &str) -> Self {
+        let flag = format!("--providers.kubernetesingress.namespaces={namespaces}");
+        Self::with_flags(free_port(), bed.cluster.port, bed, &[flag])
+    }
+
     /// A listener's port must be this one's.
     pub fn for_gateways(bed: &Bed) -> Self {
         Self::start(bed, "kubernetesgateway")

@@ -336,7 +336,6 @@ pub fn in_the_end(
 mod tests {
     use serde_json::{Value, json};
     use testbed::{
-        forge::Draft,
         manifests::{Edit, URI, gateway, listener, rules, tls_secret},
         pki::{DAY, Leaf},
     };
@@ -523,10 +522,7 @@ mod tests {
     #[test]
     fn a_version_that_is_held_back_is_no_yardstick() {
         const NEW_HOST: &str = "new.example.com";
-        let wrong = |hosts| {
-            let root = Draft::ca("staging").self_signed();
-            Draft::leaf(hosts).issued_by(&root).with(&[&root])
-        };
+        let wrong = testbed::forge::from_another_root;
         for (next, is_taken) in [
             (Leaf::new(&[HOST, NEW_HOST]), true),
             (Leaf::new(&[HOST]), false),

@@ -36,8 +36,8 @@ pub use cleanup::Prune;
 pub use events::Event;
 pub use memory::ObjectState;
 pub use observed::{
-    CaSource, ErasedTls, IssuerSlot, Mark, Now, Observed, ObservedBundle, ObservedSecret,
-    ObservedSlot, OutgoingSecret, Owned, ProbeResult, ServedVersion, VaultSlot,
+    CaSource, ErasedTls, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
+    OutgoingSecret, Owned, ProbeResult, ServedVersion, VaultSlot,
 };
 use outcome::Outcome;
 pub use outcome::VaultFollowUp;

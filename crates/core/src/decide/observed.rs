@@ -7,9 +7,11 @@ use kvtls_x509::{CaVersion, CertInfo, hold::Borrower};
 
 use super::{Candidate, ObjectState};
 use crate::{
+    key::Key,
     plan::Neighbour,
     problem::{Problem, VaultFailure},
     resources::{ApiType, BundleTarget, CertManagerCertificate, ObjectId, Ownership, Secret, Tls},
+    rollout::{Mark, Precedents, Served, Sighting},
     settings::Settings,
     source::CertificateUri,
 };
@@ -101,7 +103,11 @@ pub struct VaultSlot {
     pub copy: Option<Candidate>,
     /// The vault's answers for the other versions that the last reconcile asked for.
     pub by_id: BTreeMap<String, Result<Candidate, Problem>>,
-    /// What our other Secrets hold from the same URI, if this one may have to start from that.
+    /// What it goes by, if it is new to the certificate or has nothing to serve.
+    pub precedents: Precedents,
+    /// It took its pin from the rollout record, and hardly any other Secret follows that.
+    pub is_pin_forgotten: bool,
+    /// What our other Secrets hold from the same URI, if the precedents call for that.
     pub served: Vec<ServedVersion>,
     /// One with a valid certificate that ours would compete with. It is looked for only when ours is out of date.
     pub neighbour_at_risk: Option<Neighbour>,
@@ -115,12 +121,15 @@ pub struct ServedVersion {
     pub is_in_namespace: bool,
 }
 
-/// Whether a person has asked for the version that a Secret holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mark {
-    Plain,
-    Pinned,
-    Approved,
+impl ServedVersion {
+    pub fn of(served: &Served, info: Arc<CertInfo>) -> Self {
+        Self {
+            id: served.version.clone(),
+            info,
+            mark: served.mark,
+            is_in_namespace: served.is_in_namespace,
+        }
+    }
 }
 
 pub struct ObservedSecret {
@@ -206,6 +215,27 @@ impl VaultSlot {
             matches!(problem, Problem::Unusable { .. })
                 || problem.vault_failure() == Some(&VaultFailure::Disabled)
         })
+    }
+
+    /// What the vault says of the certificate, for the Secret of this name. A URI with a version leaves nothing to say.
+    pub fn sighting(&self, secret: Key, uri: &CertificateUri) -> Option<Sighting> {
+        let is_newest_unusable = self.is_newest_useless();
+        (uri.version().is_none() && (self.latest.is_some() || is_newest_unusable)).then(|| {
+            Sighting {
+                certificate: uri.short(),
+                secret,
+                newest: self.latest.as_ref().map(|newest| newest.version.id.clone()),
+                is_newest_unusable,
+                stays_behind: false,
+                seed: None,
+            }
+        })
+    }
+
+    pub fn has_an_inherited_pin(&self) -> bool {
+        self.stored()
+            .and_then(|stored| stored.versions.pinned_by())
+            .is_some_and(|command| command.inherited)
     }
 
     pub(super) fn is_unanswered(&self) -> bool {

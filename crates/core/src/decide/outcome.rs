@@ -7,7 +7,7 @@ use super::{
     write::{Applied, Step, WriteOutcome},
     write_backoff::WriteBackoff,
 };
-use crate::{problem::Problem, status::Obstacle};
+use crate::{problem::Problem, rollout::Sighting, status::Obstacle};
 
 #[derive(Default)]
 pub(super) struct Outcome {
@@ -28,6 +28,7 @@ pub struct VaultFollowUp {
     pub copy: Option<Candidate>,
     /// The ids of the other versions to read.
     pub reads: Vec<String>,
+    pub sighting: Option<Sighting>,
 }
 
 impl Outcome {

@@ -10,7 +10,7 @@ use crate::{
         Object, Patch,
         crd::{Condition, Status},
     },
-    status::{Record, Report, SecretStatus},
+    status::{Report, SecretStatus},
 };
 
 /// Empty for any other object, and when the status says this already.
@@ -58,13 +58,13 @@ pub(super) fn patch(
             .map(str::to_owned);
     }
     let patch = object.set_status(&status);
-    // The CRD of release 0.2.0 has no fields for the record, and the API server then drops them without an error.
+    // An older CRD lacks fields of the record, and the API server then drops them without an error.
     let was_sent = observed.state.last_status_patch == patch.fingerprint();
-    let without_record = Status {
-        record: Record::default(),
+    let apart_from_the_record = Status {
+        record: recorded.record.clone(),
         ..status
     };
-    if was_sent && *recorded == without_record {
+    if was_sent && *recorded == apart_from_the_record {
         return Patch::default();
     }
     patch

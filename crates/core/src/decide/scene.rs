@@ -18,6 +18,7 @@ use crate::{
     plan::{PlanInputs, Planner},
     problem::{VaultFailure, VaultProblem},
     resources::{BundleTarget, CertManagerCertificate, ObjectId, Secret, UnopenedSecret},
+    rollout::Mark,
     settings::Settings,
     source::{CertificateUri, Source},
 };
@@ -47,8 +48,7 @@ pub(super) fn self_signed() -> Leaf {
 }
 
 pub(super) fn from_another_root() -> Leaf {
-    let root = Draft::ca("staging").self_signed();
-    Draft::leaf(&[HOST]).issued_by(&root).with(&[&root])
+    testbed::forge::from_another_root(&[HOST])
 }
 
 pub(super) struct Scene {

@@ -61,15 +61,19 @@ pub fn is_still_served(object: &Object, plan: &Plan, name: &str) -> bool {
     planned.any(|(place, _)| served.binary_search(place).is_ok())
 }
 
-/// Whether it matters what our other Secrets hold from the same URI.
+/// Whether the Secret may have to go by [`VaultSlot::precedents`].
 pub fn may_start_afresh(
     object: &Object,
     name: &str,
+    uri: &CertificateUri,
     found: &VaultSlot,
     settings: &Settings,
 ) -> bool {
-    settings.secret_sync
-        && (found.in_place().is_none() || awaits_cutover(object, name, found, settings))
+    let is_filled = found.in_place().is_some()
+        && found
+            .stored()
+            .is_some_and(|stored| stored.versions.present_of(uri).is_some());
+    settings.secret_sync && (!is_filled || awaits_cutover(object, name, found, settings))
 }
 
 pub(super) fn output(

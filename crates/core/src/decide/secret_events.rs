@@ -1,15 +1,17 @@
-//! The Events for a write to a vault Secret. A repair gets none.
+//! The Events for a change to a vault Secret. A repair gets none.
 
 use kvtls_x509::hold::Ruling;
 
 use super::{
     Candidate, Event, ObservedSecret, secret,
     secret_status::VaultSecret,
-    version::{Basis, Chosen},
+    version::{Basis, Chosen, Judged},
 };
 use crate::{
     problem::{Problem, Reason, VersionProblem},
     resources::Versions,
+    rollout::Action,
+    status::Report,
     text::quoted,
 };
 
@@ -44,7 +46,10 @@ pub(super) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec<Event> {
             note: rotation_note(&slot.secret, before, written, chosen.basis),
         });
     }
-    if let Some(Ruling::PublishDespite(objection)) = &chosen.ruling
+    if let Some(Judged {
+        ruling: Ruling::PublishDespite(objection),
+        ..
+    }) = &chosen.judged
         && object.refers_to(&slot.secret)
     {
         let despite = Problem::PublishedDespite {
@@ -68,6 +73,63 @@ pub(super) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec<Event> {
     events
 }
 
+/// When a pin takes effect, and when it has been taken off.
+pub(super) fn for_pin(secret: &VaultSecret) -> Option<Event> {
+    let name = &secret.slot.secret;
+    let versions = secret.versions();
+    let known = secret.observed.state.secret(name).versions;
+    let pinned_before = match &known {
+        Some(known) => known
+            .pin
+            .as_deref()
+            .filter(|_| known.holds_its_pin())
+            .map(str::to_owned),
+        None if secret.found.secret.is_none() => None,
+        None => recorded_pin(secret, &versions),
+    };
+    let name = quoted(name);
+    let (reason, note, command) = match (versions.pin.as_deref(), pinned_before.as_deref()) {
+        (Some(pin), before) if versions.holds_its_pin() && before != Some(pin) => {
+            let what = if versions.is_pinned_as_adopted() {
+                "the certificate that it was adopted with".to_owned()
+            } else {
+                format!("version {pin}")
+            };
+            (
+                Reason::RotationPaused,
+                format!("Secret {name} is pinned to {what}"),
+                versions.pinned_by(),
+            )
+        }
+        (None, Some(_)) => {
+            let is_new = known.is_none_or(|known| known.command != versions.command);
+            let command = versions
+                .command
+                .as_deref()
+                .filter(|command| command.action == Action::Resume && is_new);
+            (
+                Reason::RotationResumed,
+                format!("Secret {name} rotates again"),
+                command,
+            )
+        }
+        _ => return None,
+    };
+    let note = command.map_or(note.clone(), |command| format!("{note}: {command}"));
+    Some(Event { reason, note })
+}
+
+/// After a restart only the object says what was so before. Where it cannot, nothing is taken to have changed.
+fn recorded_pin(secret: &VaultSecret, versions: &Versions) -> Option<String> {
+    let unchanged = versions.pin.as_deref().map(str::to_owned);
+    let report = Report::recorded(secret.object)
+        .filter(|report| report.lists_everything() && !secret.object.restarts_on_edit);
+    match report {
+        Some(report) => report.record.secret(&secret.slot.secret)?.pin.clone(),
+        None => unchanged,
+    }
+}
+
 fn rotation_note(secret: &str, before: &Versions, written: &Candidate, basis: Basis) -> String {
     let mut note = format!(
         "Secret {} now holds version {}, which expires at {}",
@@ -82,6 +144,6 @@ fn rotation_note(secret: &str, before: &Versions, written: &Candidate, basis: Ba
         Basis::Pinned => ", because of a pin",
         Basis::Approved => ", because of an approval",
         Basis::GoneBack => ", which is disabled",
-        Basis::Kept | Basis::KeptForAPin | Basis::Newest | Basis::ServedElsewhere => "",
+        Basis::Kept | Basis::KeptForAPin | Basis::Newest | Basis::Inherited => "",
     }
 }

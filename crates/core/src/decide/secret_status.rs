@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kvtls_x509::{CertInfo, hold::Ruling};
+use kvtls_x509::{CertInfo, Finding};
 
 use super::{
     Candidate, Observed, VaultFollowUp, VaultSlot, claim, cutover,
@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{
     plan::Slot,
-    problem::{Problem, VaultFailure},
+    problem::{Problem, VaultFailure, VersionProblem},
     resources::{Object, Versions},
+    rollout::Sighting,
     source::Source,
     status::{Awaiting, Obstacle, Origin, Rotation, SecretStatus, ServedCertificate, Serving},
 };
@@ -168,6 +169,7 @@ impl VaultSecret<'_> {
         {
             return Rotation::Pinned {
                 pin: pin.clone(),
+                command: chosen.versions.pinned_by().cloned(),
                 unless: self.main_cause(chosen.problems.iter()),
             };
         }
@@ -205,20 +207,59 @@ impl VaultSecret<'_> {
             .into_iter()
             .chain(&self.chosen().problems)
             .chain(&self.found.problem);
-        let problems = causes.cloned().chain(self.held()).chain(self.findings());
+        let problems = causes
+            .cloned()
+            .chain(self.held())
+            .chain(self.findings())
+            .chain(self.forgotten_pin());
         problems.map(|problem| self.slot.about(problem)).collect()
     }
 
     fn held(&self) -> Option<Problem> {
-        let (Some(Ruling::Hold(objection)), Some(latest)) =
-            (&self.chosen().ruling, &self.found.latest)
-        else {
+        let judged = self.chosen().judged.as_ref()?;
+        Some(Problem::Held {
+            certificate: judged.version.uri.short(),
+            version: judged.version.version.id.clone(),
+            objection: judged.objection()?.clone().into(),
+        })
+    }
+
+    fn forgotten_pin(&self) -> Option<Problem> {
+        let (Source::Vault(uri), true) = (&self.slot.source, self.found.is_pin_forgotten) else {
             return None;
         };
-        Some(Problem::Held {
-            certificate: latest.uri.short(),
-            version: latest.version.id.clone(),
-            objection: objection.clone().into(),
+        let command = self.versions().pinned_by()?.clone();
+        Some(
+            VersionProblem::PinForgotten {
+                secret: self.slot.secret.clone(),
+                certificate: uri.short(),
+                command,
+            }
+            .into(),
+        )
+    }
+
+    fn sighting(&self) -> Option<Sighting> {
+        let Source::Vault(uri) = &self.slot.source else {
+            return None;
+        };
+        let sighting = self
+            .found
+            .sighting(self.object.id.key.sibling(&self.slot.secret), uri)?;
+        let versions = self.versions();
+        let is_behind = sighting.is_newest_unusable
+            || versions.held.is_some() && versions.held != versions.present;
+        let is_a_seed = |version: &&Candidate| {
+            is_behind
+                && versions.pin.is_none()
+                && version.uri == *uri
+                && version.info.is_valid_at(self.observed.now.wall)
+        };
+        let seed = self.version_in_place().filter(is_a_seed);
+        Some(Sighting {
+            stays_behind: is_behind || versions.pin.is_some(),
+            seed: seed.map(|seed| (seed.version.id.clone(), seed.info.leaf_validity.not_before)),
+            ..sighting
         })
     }
 
@@ -228,9 +269,19 @@ impl VaultSecret<'_> {
             .certificate()
             .into_iter()
             .flat_map(|info| info.findings(&self.slot.hosts, self.observed.now.wall));
-        findings.map(|finding| Problem::Served {
-            secret: self.slot.secret.clone(),
-            finding,
+        findings.map(|finding| {
+            let (secret, versions) = (self.slot.secret.clone(), self.versions());
+            match finding {
+                Finding::Uncovered { hosts, .. } if versions.holds_its_pin() => {
+                    VersionProblem::PinLacksHosts {
+                        secret,
+                        hosts,
+                        command: versions.pinned_by().cloned(),
+                    }
+                    .into()
+                }
+                finding => Problem::Served { secret, finding },
+            }
         })
     }
 
@@ -247,10 +298,12 @@ impl VaultSecret<'_> {
             secret: slot.secret.clone(),
             copy: self.version_in_place().cloned(),
             reads: chosen.reads.clone(),
+            sighting: self.sighting(),
         });
         if self.is_written() {
             outcome.events = secret_events::for_write(self, chosen);
         }
+        outcome.events.extend(secret_events::for_pin(self));
         let now = observed.now.wall;
         let read = found.latest.iter().chain(found.by_id.values().flatten());
         let dated = self
@@ -261,8 +314,19 @@ impl VaultSecret<'_> {
         outcome
             .wakes
             .extend(changes.map(|time| Wake::at(time, now)));
-        // No watch says when the neighbour has gone.
-        if found.neighbour_at_risk.is_some() {
+        // No watch says when the neighbour has gone, or the rollout record has changed.
+        let is_newest = |version: &Candidate| {
+            found
+                .latest
+                .as_ref()
+                .is_some_and(|newest| newest.version.id == version.version.id)
+        };
+        let holds_back_an_inheritance = chosen
+            .judged
+            .as_ref()
+            .is_some_and(|judged| judged.objection().is_some() && !is_newest(&judged.version));
+        if found.neighbour_at_risk.is_some() || found.is_pin_forgotten || holds_back_an_inheritance
+        {
             outcome.wakes.push(Wake::Recheck);
         }
         // Our own write wakes nothing, and the newest version has yet to be compared with the one that was approved.

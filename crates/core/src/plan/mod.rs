@@ -269,6 +269,11 @@ impl Plan {
         self.slots.iter().any(|slot| slot.secret == secret)
     }
 
+    /// Whether some slot takes the newest version of this `vault/name`.
+    pub fn follows(&self, certificate: &str) -> bool {
+        self.slots.iter().any(|slot| matches!(&slot.source, Source::Vault(uri) if uri.version().is_none() && uri.short() == certificate))
+    }
+
     pub fn uses_issuers(&self) -> bool {
         self.slots
             .iter()

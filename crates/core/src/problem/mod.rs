@@ -44,6 +44,9 @@ pub enum Reason {
     IssuerUnavailable,
     TlsUpdated,
     CertificateRotated,
+    RotationPaused,
+    RotationResumed,
+    PinForgotten,
 }
 
 impl fmt::Display for Reason {
@@ -71,7 +74,13 @@ impl Reason {
     }
 
     pub fn is_warning(self) -> bool {
-        !matches!(self, Self::TlsUpdated | Self::CertificateRotated)
+        !matches!(
+            self,
+            Self::TlsUpdated
+                | Self::CertificateRotated
+                | Self::RotationPaused
+                | Self::RotationResumed
+        )
     }
 }
 

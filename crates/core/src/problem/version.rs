@@ -1,9 +1,14 @@
 //! What can be wrong with the version that a person, or a disabled version, has sent a Secret to.
 
 use jiff::Timestamp;
+use kvtls_x509::Host;
 
 use super::{Problem, Reason};
-use crate::{annotations as key, text::quoted};
+use crate::{
+    annotations as key,
+    rollout::Command,
+    text::{listed, quoted},
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum VersionProblem {
@@ -29,6 +34,27 @@ pub enum VersionProblem {
         quoted(secret)
     )]
     NoWayBack { secret: String, version: String },
+    #[error(
+        "Secret {} is pinned to a version that does not cover {}{}",
+        quoted(secret),
+        listed(hosts, 5),
+        command.as_ref().map(|command| format!(" ({command})")).unwrap_or_default()
+    )]
+    PinLacksHosts {
+        secret: String,
+        hosts: Vec<Host>,
+        command: Option<Command>,
+    },
+    #[error(
+        "Secret {} follows the cluster's pin of {} ({command}), though the Secrets that were pinned then rotate again",
+        quoted(secret),
+        quoted(certificate)
+    )]
+    PinForgotten {
+        secret: String,
+        certificate: String,
+        command: Command,
+    },
 }
 
 /// Why a pin or an approval cannot be followed.
@@ -52,6 +78,8 @@ impl VersionProblem {
             },
             Self::PinEnded { .. } => Reason::CertificateExpiring,
             Self::NoWayBack { .. } => Reason::CertificateUnavailable,
+            Self::PinLacksHosts { .. } => Reason::HostNotCovered,
+            Self::PinForgotten { .. } => Reason::PinForgotten,
         }
     }
 
@@ -62,6 +90,12 @@ impl VersionProblem {
                 ..
             } => "choose another with kvtls rollback --to, or run kvtls resume",
             Self::NotFollowed { .. } => "remove that annotation, or run kvtls approve",
+            Self::PinLacksHosts { .. } => {
+                "run kvtls resume once the newest version is good, or give those hosts another source"
+            }
+            Self::PinForgotten { .. } => {
+                "end it with kvtls resume --certificate and -A, from a kvtls as new as the operator"
+            }
             Self::PinEnded { .. } => "check the version that has taken over, with kvtls history",
             Self::NoWayBack { .. } => {
                 "upload a new version, or choose one with kvtls rollback --to"

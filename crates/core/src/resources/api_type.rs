@@ -16,6 +16,7 @@ pub enum ApiType {
     Deployment,
     ConfigMap,
     BackendTlsPolicy,
+    SelfSubjectReview,
 }
 
 impl ApiType {
@@ -31,6 +32,11 @@ impl ApiType {
             Self::Event => ["events.k8s.io", "Event", "events"],
             Self::CoreEvent => ["", "Event", "events"],
             Self::Deployment => ["apps", "Deployment", "deployments"],
+            Self::SelfSubjectReview => [
+                "authentication.k8s.io",
+                "SelfSubjectReview",
+                "selfsubjectreviews",
+            ],
             Self::ConfigMap => ["", "ConfigMap", "configmaps"],
             Self::BackendTlsPolicy => [
                 "gateway.networking.k8s.io",

@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use super::{History, Metadata};
-use crate::{annotations as key, source::CertificateUri, text, weak_map::Interned};
+use crate::{
+    annotations as key, rollout::Command, source::CertificateUri, text, weak_map::Interned,
+};
 
 static SOURCES: LazyLock<Interned<String>> = LazyLock::new(Interned::default);
 
@@ -19,6 +21,8 @@ pub struct Versions {
     /// As a person wrote it, so it may be no id. The same goes for the approval.
     pub pin: Option<Box<str>>,
     pub approval: Option<Box<str>>,
+    /// The last about it. Someone may since have set a pin or an approval by hand.
+    pub command: Option<Arc<Command>>,
 }
 
 impl Versions {
@@ -45,6 +49,9 @@ impl Versions {
             held: id(key::HELD),
             pin: request(key::PIN),
             approval: request(key::APPROVE),
+            command: metadata
+                .annotation(key::LAST_COMMAND)
+                .and_then(|json| serde_json::from_str(json).ok()),
         }
     }
 
@@ -71,7 +78,20 @@ impl Versions {
     }
 
     pub fn holds_its_pin(&self) -> bool {
-        self.pin.is_some() && self.pin == self.present
+        self.pin.is_some() && self.pin == self.present || self.is_pinned_as_adopted()
+    }
+
+    pub fn is_pinned_as_adopted(&self) -> bool {
+        self.pin.as_deref() == Some(key::PIN_AS_ADOPTED) && self.source.is_none()
+    }
+
+    /// The command that set its present pin.
+    pub fn pinned_by(&self) -> Option<&Command> {
+        self.command.as_deref().filter(|command| {
+            command.pins()
+                && self.pin.is_some()
+                && command.version.as_deref() == self.pin.as_deref()
+        })
     }
 
     /// Sets each annotation that differs from what is `stored`, as a merge patch does.
@@ -84,7 +104,7 @@ impl Versions {
         }
     }
 
-    fn annotations(&self) -> [(&'static str, Option<String>); 6] {
+    fn annotations(&self) -> [(&'static str, Option<String>); 7] {
         let text = |value: &Option<Box<str>>| value.as_deref().map(str::to_owned);
         let history = match self.history.entries() {
             [] => None,
@@ -97,6 +117,12 @@ impl Versions {
             (key::HELD, text(&self.held)),
             (key::PIN, text(&self.pin)),
             (key::APPROVE, text(&self.approval)),
+            (
+                key::LAST_COMMAND,
+                self.command
+                    .as_ref()
+                    .and_then(|command| serde_json::to_string(command).ok()),
+            ),
         ]
     }
 }

@@ -146,7 +146,7 @@ pub struct Settings {
     #[arg(long, help_heading = PROCESS)]
     pub leader_elect: bool,
 
-    /// The name of that Lease
+    /// The name of that Lease, and with -rollout that of the rollout record
     #[arg(long, help_heading = PROCESS, value_name = "NAME", value_parser = values::object_name, default_value = "kvtls")]
     pub lease_name: String,
 

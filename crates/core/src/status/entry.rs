@@ -51,7 +51,13 @@ impl SecretStatus {
                 cause.map(|cause| self.note_on(cause)),
             ),
         };
+        let (pin, pinned_by) = match &self.rotation {
+            Some(Rotation::Pinned { pin, command, .. }) => (Some(pin.to_string()), command.clone()),
+            _ => (None, None),
+        };
         Entry {
+            pin,
+            pinned_by,
             name: self.name.clone(),
             source: self.source.as_ref().map(Source::to_string),
             serving: self.contents(),
@@ -139,11 +145,19 @@ impl SecretStatus {
         if !is_of_this_source || self.awaiting != Some(Awaiting::Vault) && !is_in_an_outage {
             return None;
         }
-        let is_pinned = matches!(self.rotation.as_ref()?, Rotation::Pinned { .. });
+        let has_the_same_pin = match self.rotation.as_ref()? {
+            Rotation::Pinned { pin, .. } => {
+                recorded.is_pinned()
+                    && recorded
+                        .pin
+                        .as_deref()
+                        .is_none_or(|recorded| recorded == &**pin)
+            }
+            _ => !recorded.is_pinned(),
+        };
         let holds_the_same = recorded.serving == self.contents()
             || recorded.serving.is_from_elsewhere() && self.contents().is_from_elsewhere();
-        (recorded.has_stopped() && recorded.is_pinned() == is_pinned && holds_the_same)
-            .then_some(recorded)
+        (recorded.has_stopped() && has_the_same_pin && holds_the_same).then_some(recorded)
     }
 
     /// An outage is recorded only where it changes the verdict, or someone has asked.

@@ -20,7 +20,7 @@ pub use metrics::ObjectMetrics;
 pub use record::{Contents, Entry, Note, Record, RotationState};
 pub use report::{Findings, Report};
 
-use crate::{health::Health, problem::Problem, source::Source};
+use crate::{health::Health, problem::Problem, rollout::Command, source::Source};
 
 /// One Secret once its write has been tried. A `ca.crt` has a status of its own.
 #[derive(Default)]
@@ -86,6 +86,7 @@ pub enum Rotation {
     Current,
     Pinned {
         pin: Box<str>,
+        command: Option<Command>,
         unless: Option<Problem>,
     },
     /// The cause is unknown while the vault has yet to answer.

@@ -11,6 +11,7 @@ use crate::{
     health::Health,
     problem::{Problem, Reason},
     resources::ObjectId,
+    rollout::Command,
     text,
 };
 
@@ -53,6 +54,12 @@ pub struct Entry {
     /// Why it does not rotate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Note>,
+    /// The version that it is pinned to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<String>,
+    /// Who pinned it, when and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_by: Option<Command>,
     /// The value of a pin or an approval that cannot be followed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_followed: Option<String>,

@@ -103,6 +103,7 @@ impl Scene {
             version: latest.version,
         });
         let follow_up = VaultFollowUp {
+            sighting: None,
             secret: SECRET.to_owned(),
             copy,
             reads: reads.to_vec(),

@@ -1,9 +1,9 @@
 //! What a rule on versions returns.
 
-use kvtls_x509::hold::Ruling;
+use kvtls_x509::hold::{Objection, Ruling};
 
 use super::Candidate;
-use crate::problem::Problem;
+use crate::{problem::Problem, rollout::Wish};
 
 #[derive(Default)]
 pub(super) struct Answer {
@@ -19,8 +19,24 @@ pub(super) struct Pick {
     /// `None` leaves the Secret's contents as they are.
     pub version: Option<Candidate>,
     pub basis: Basis,
-    /// On the vault's newest version, if the rule judged that.
-    pub ruling: Option<Ruling>,
+    pub judged: Option<Judged>,
+    /// The pin or approval that it takes over with the version.
+    pub inherited: Option<Wish>,
+}
+
+/// A version that was compared with what the Secret serves. It is the newest, unless another was inherited.
+pub struct Judged {
+    pub version: Candidate,
+    pub ruling: Ruling,
+}
+
+impl Judged {
+    pub fn objection(&self) -> Option<&Objection> {
+        match &self.ruling {
+            Ruling::Hold(objection) => Some(objection),
+            Ruling::Publish | Ruling::PublishDespite(_) => None,
+        }
+    }
 }
 
 /// Why the Secret is to hold that version.
@@ -36,7 +52,8 @@ pub enum Basis {
     Approved,
     /// The one that it held has been disabled.
     GoneBack,
-    ServedElsewhere,
+    /// It is new, and the newest version is no good for it.
+    Inherited,
 }
 
 impl Answer {
@@ -48,7 +65,7 @@ impl Answer {
         let pick = Pick {
             version: version.cloned(),
             basis,
-            ruling: None,
+            ..Pick::default()
         };
         Self {
             pick: Some(pick),
@@ -68,10 +85,27 @@ impl Answer {
         }
     }
 
-    pub(super) fn with_ruling(self, ruling: Option<Ruling>) -> Self {
+    pub(super) fn with_ruling(self, version: &Candidate, ruling: Ruling) -> Self {
+        let judged = Some(Judged {
+            version: version.clone(),
+            ruling,
+        });
         Self {
-            pick: self.pick.map(|pick| Pick { ruling, ..pick }),
+            pick: self.pick.map(|pick| Pick { judged, ..pick }),
             ..self
         }
+    }
+
+    pub(super) fn inheriting(self, wish: &Wish) -> Self {
+        let inherited = Some(wish.clone());
+        Self {
+            pick: self.pick.map(|pick| Pick { inherited, ..pick }),
+            ..self
+        }
+    }
+
+    pub(super) fn picks(&self, version: &Candidate) -> bool {
+        let picked = self.pick.as_ref().and_then(|pick| pick.version.as_ref());
+        picked.is_some_and(|picked| picked.version.id == version.version.id)
     }
 }

@@ -3,10 +3,13 @@
 mod answer;
 mod approval;
 mod disabled;
+mod inheritance;
+mod last_good;
 mod newest;
 mod out_of_date;
 mod pin;
 mod record;
+mod served;
 mod start;
 
 use std::sync::Arc;
@@ -23,14 +26,16 @@ use crate::{
     resources::{Secret, Versions},
     source::CertificateUri,
 };
-pub(super) use answer::Basis;
 use answer::{Answer, Pick};
+pub(super) use answer::{Basis, Judged};
 
-const RULES: [fn(&Choice) -> Answer; 5] = [
+const RULES: [fn(&Choice) -> Answer; 7] = [
     pin::follow,
+    inheritance::follow,
     approval::follow,
     disabled::go_back,
-    start::from_what_is_served,
+    last_good::catch_up,
+    served::catch_up,
     newest::unless_held,
 ];
 
@@ -65,8 +70,7 @@ pub(super) struct Chosen {
     /// `None` when we have none that the Secret may hold.
     pub version: Option<Candidate>,
     pub basis: Basis,
-    /// On the vault's newest version, if it came to that.
-    pub ruling: Option<Ruling>,
+    pub judged: Option<Judged>,
     pub problems: Vec<Problem>,
     /// The ids of the other versions that the rules looked at, or would have.
     pub reads: Vec<String>,
@@ -121,7 +125,7 @@ impl<'a> Choice<'a> {
             versions: Arc::new(record::after(self, &pick)),
             version: pick.version,
             basis: pick.basis,
-            ruling: pick.ruling,
+            judged: pick.judged,
             problems,
             is_reading: self.awaits_any(&reads),
             reads,

@@ -15,8 +15,8 @@ pub(super) fn unless_held(choice: &Choice) -> Answer {
         return kept;
     }
     match ruling(choice, newest) {
-        held @ Ruling::Hold(_) => kept.with_ruling(Some(held)),
-        ruling => Answer::pick(Some(newest), Basis::Newest).with_ruling(Some(ruling)),
+        held @ Ruling::Hold(_) => kept.with_ruling(newest, held),
+        ruling => Answer::pick(Some(newest), Basis::Newest).with_ruling(newest, ruling),
     }
 }
 

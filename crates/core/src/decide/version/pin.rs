@@ -14,6 +14,16 @@ pub(super) fn follow(choice: &Choice) -> Answer {
     if choice.versions.source_other_than(choice.uri).is_some() {
         return Answer::pass();
     }
+    if choice.versions.is_pinned_as_adopted() {
+        let has_time = choice
+            .serving()
+            .is_some_and(|serving| choice.now < serving.last_hour_from());
+        return if has_time {
+            Answer::pick(None, Basis::Pinned)
+        } else {
+            Answer::pass()
+        };
+    }
     let answer = match choice.requested(pin, CertInfo::last_hour_from) {
         None => choice.keep(Basis::KeptForAPin),
         Some(Ok(pinned)) if is_repaired_by_hand(choice, pinned) => {
@@ -65,7 +75,10 @@ mod tests {
         let mut scene = Scene::serving(first).vault(&good());
         scene.settle();
         scene.ask("pin", &scene.id(0));
-        assert_eq!(scene.settle().events, ["CertificateRotated"]);
+        assert_eq!(
+            scene.settle().events,
+            ["CertificateRotated", "RotationPaused"]
+        );
         scene
     }
 
@@ -194,7 +207,11 @@ mod tests {
             scene.pass(Duration::from_mins(61));
             assert_eq!(
                 scene.settle().events,
-                ["CertificateRotated", "CertificateExpiring"]
+                [
+                    "CertificateRotated",
+                    "CertificateExpiring",
+                    "RotationResumed"
+                ][..3 - usize::from(is_malformed)]
             );
             assert!(scene.holds(&next) && scene.on_secret("pin").is_empty());
         }

@@ -1,7 +1,7 @@
 //! What a Secret's annotations are to say once it holds the chosen version.
 
 use jiff::Timestamp;
-use kvtls_x509::{CertInfo, hold::Ruling};
+use kvtls_x509::CertInfo;
 
 use super::{Basis, Candidate, Choice, Pick};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
         History, Versions,
         history::{Description, Entry},
     },
+    rollout::WishKind,
     text,
 };
 
@@ -29,24 +30,33 @@ pub(super) fn after(choice: &Choice, pick: &Pick) -> Versions {
     versions.pin = (pick.basis == Basis::Pinned).then(|| id.into());
     // One that was left standing could later publish an old version.
     versions.approval.take_if(|approval| **approval != *id);
+    if choice.present().is_none() && choice.versions.source.is_some() {
+        versions.command = None;
+    }
+    if let Some(wish) = &pick.inherited {
+        versions.command = wish.command.clone();
+        if wish.kind == WishKind::Approval {
+            versions.approval = Some(id.into());
+        }
+    }
     versions
 }
 
 fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
     let found = choice.found;
-    let is_unknown = pick.ruling.is_none()
+    let is_unknown = pick.judged.is_none()
         && pick.basis == Basis::Kept
         && found
             .problem
             .as_ref()
             .is_none_or(|problem| problem.is_an_outage());
-    match &found.latest {
+    match &pick.judged {
         _ if matches!(pick.basis, Basis::Pinned | Basis::KeptForAPin) => None,
         _ if is_unknown => choice.versions.held.clone(),
-        Some(newest) if matches!(pick.ruling, Some(Ruling::Hold(_))) => {
-            Some(newest.version.id.as_str().into())
-        }
-        _ => None,
+        Some(judged) => judged
+            .objection()
+            .map(|_| judged.version.version.id.as_str().into()),
+        None => None,
     }
 }
 

@@ -1,189 +1,124 @@
-//! A new Secret starts from what is being served. Proxies pool certificates, so one with a bad version breaks the others.
-
-use std::cmp::Reverse;
+//! What the rules for a new Secret share. Proxies pool certificates, so one with a bad version breaks the others.
 
 use kvtls_x509::hold::{Holding, Ruling};
 
-use super::{Answer, Basis, Candidate, Choice};
-use crate::decide::{Mark, ServedVersion};
+use super::{Answer, Basis, Candidate, Choice, newest};
+use crate::{
+    problem::{BadRequest, Problem, VaultFailure},
+    source::CertificateUri,
+};
 
-pub(super) fn from_what_is_served(choice: &Choice) -> Answer {
-    let found = choice.found;
-    let is_new = choice.serving().is_none();
-    let is_answered = found.latest.is_some() || found.is_newest_useless();
-    if !(is_new || choice.awaits_cutover) || !is_answered {
-        return Answer::pass();
-    }
-    let mut neighbours = found.served.iter().filter(|served| served.is_in_namespace);
-    let is_namespace_pinned =
-        found.secret.is_none() && neighbours.all(|served| served.mark == Mark::Pinned);
-    let mut reads = Vec::new();
-    for served in best_first(choice) {
-        let covers_all = served.info.uncovered(choice.hosts.wanted).is_empty();
-        let joins_the_pin = is_namespace_pinned && served.mark == Mark::Pinned && covers_all;
-        let ruling = found
-            .latest
-            .as_ref()
-            .map(|newest| ruling(choice, served, newest));
-        if !joins_the_pin && matches!(ruling, Some(Ruling::Publish | Ruling::PublishDespite(_))) {
-            break;
+/// One rule's search for a version to start from.
+pub(super) struct Start<'c, 'a> {
+    pub choice: &'c Choice<'a>,
+    reads: Vec<String>,
+}
+
+/// The vault has yet to say what a version is, or cannot. Going on without it could publish the very one to avoid.
+pub(super) struct Awaited(Option<Problem>);
+
+impl<'c, 'a> Start<'c, 'a> {
+    /// What `rule` says, if this is a Secret that has to start.
+    pub(super) fn by(
+        choice: &'c Choice<'a>,
+        rule: fn(&mut Self) -> Result<Answer, Awaited>,
+    ) -> Answer {
+        let is_new = choice.present().is_none() || choice.serving().is_none();
+        let is_answered = choice.found.latest.is_some() || choice.found.is_newest_useless();
+        if !(is_new || choice.awaits_cutover) || !is_answered {
+            return Answer::pass();
         }
-        reads.push(served.id.as_str());
-        // Whoever can write that Secret can make it say anything, so the vault has to agree.
-        let answer = match choice.version(&served.id) {
-            Some(Ok(version)) if !version.info.has_same_leaf(&served.info) => continue,
-            Some(Ok(version)) if joins_the_pin => Answer::pick(Some(version), Basis::Pinned),
-            Some(Ok(version)) => {
-                Answer::pick(Some(version), Basis::ServedElsewhere).with_ruling(ruling)
-            }
-            Some(Err(problem)) if problem.is_an_outage() => {
-                choice.keep(Basis::Kept).with_problem(problem.clone())
-            }
-            Some(Err(_)) => continue,
-            None => choice.keep(Basis::Kept),
+        let mut start = Self {
+            choice,
+            reads: Vec::new(),
         };
-        return answer.reading(reads);
+        let answer = rule(&mut start).unwrap_or_else(|Awaited(problem)| Answer {
+            problem,
+            ..choice.keep(Basis::Kept)
+        });
+        answer.reading(start.reads.iter().map(String::as_str))
     }
-    Answer::pass().reading(reads)
-}
 
-fn ruling(choice: &Choice, served: &ServedVersion, newest: &Candidate) -> Ruling {
-    let holding = if choice.awaits_cutover {
-        Holding::EveryRegression
-    } else {
-        choice.holding
-    };
-    choice.compare(Some(&served.info), newest, holding)
-}
+    /// `None` for a version that is passed over, since it is disabled, gone, unusable or out of date.
+    pub(super) fn read(&mut self, id: &str) -> Result<Option<&'a Candidate>, Awaited> {
+        if CertificateUri::is_version(id) {
+            self.reads.push(id.to_owned());
+        }
+        match self
+            .choice
+            .requested(id, kvtls_x509::CertInfo::last_hour_from)
+        {
+            None => Err(Awaited(None)),
+            Some(Ok(version)) => Ok(Some(version)),
+            Some(Err(BadRequest::Unreadable(problem))) => match problem.vault_failure() {
+                None | Some(VaultFailure::Disabled | VaultFailure::NotFound) => Ok(None),
+                Some(_) => Err(Awaited(Some(*problem))),
+            },
+            Some(Err(_)) => Ok(None),
+        }
+    }
 
-/// The newest of those that fit best comes first, so no namespace can drag the others back to an old version.
-fn best_first<'a>(choice: &Choice<'a>) -> Vec<&'a ServedVersion> {
-    let newest = choice
-        .found
-        .latest
-        .as_ref()
-        .map(|newest| &newest.version.id);
-    let counts = |served: &&ServedVersion| {
-        let is_by_a_person = served.mark == Mark::Pinned
-            || served.mark == Mark::Approved && newest == Some(&served.id);
-        served.info.is_valid_at(choice.now) && (served.is_in_namespace || !is_by_a_person)
-    };
-    let mut served: Vec<_> = choice.found.served.iter().filter(counts).collect();
-    served.sort_by_cached_key(|served| {
-        let uncovered = served.info.uncovered(choice.hosts.wanted).len();
-        let is_newest = newest == Some(&served.id);
-        (
-            uncovered,
-            Reverse((
-                served.is_in_namespace,
-                is_newest,
-                served.info.leaf_validity.not_before,
-            )),
-        )
-    });
-    served
-}
-
-#[cfg(test)]
-mod tests {
-    use testbed::pki::Leaf;
-
-    use crate::decide::{Mark::*, scene::*};
-
-    /// docs/incidents.md, "New Secrets". The vault has two versions, and each row says who serves which.
-    #[test]
-    fn a_new_secret_gets_the_newest_version_unless_that_would_break_the_others() {
-        let (here, afar) = (true, false);
-        let other_host = || Leaf::new(&["elsewhere.test"]);
-        for (case, second, served, expected, is_pinned) in [
-            ("nothing served", self_signed(), vec![], 1, false),
-            ("a renewal", good(), vec![(0, Plain, afar)], 1, false),
-            (
-                "a bad upload",
-                self_signed(),
-                vec![(0, Plain, afar)],
-                0,
-                false,
-            ),
-            (
-                "one without its host",
-                other_host(),
-                vec![(0, Plain, afar), (1, Plain, here)],
-                0,
-                false,
-            ),
-            (
-                "an old one that lingers",
-                self_signed(),
-                vec![(0, Plain, afar), (1, Plain, afar)],
-                1,
-                false,
-            ),
-            (
-                "approved afar",
-                self_signed(),
-                vec![(0, Plain, afar), (1, Approved, afar)],
-                0,
-                false,
-            ),
-            (
-                "approved here",
-                self_signed(),
-                vec![(0, Plain, afar), (1, Approved, here)],
-                1,
-                false,
-            ),
-            (
-                "pinned afar",
-                self_signed(),
-                vec![(0, Pinned, afar)],
-                1,
-                false,
-            ),
-            (
-                "pinned here",
-                good(),
-                vec![(0, Pinned, here), (1, Plain, afar)],
-                0,
-                true,
-            ),
-            (
-                "a canary here",
-                good(),
-                vec![(0, Pinned, here), (1, Plain, here)],
-                1,
-                false,
-            ),
-        ] {
-            let versions = [good(), second];
-            let mut scene = Scene::new(web()).vault(&versions[0]).vault(&versions[1]);
-            for (index, mark, is_in_namespace) in served {
-                scene.served_elsewhere(scene.id(index), &versions[index], mark, is_in_namespace);
+    /// The version that the Secret would hold, had it been there since `first` was the newest.
+    pub(super) fn catch_up(
+        &mut self,
+        first: &'a Candidate,
+        later: &[String],
+    ) -> Result<Answer, Awaited> {
+        let mut version = first;
+        for id in later {
+            if let Some(next) = self.read(id)?
+                && !matches!(self.ruling(version, next), Ruling::Hold(_))
+            {
+                version = next;
             }
-            let writes = scene.settle().writes;
-            assert!(scene.holds(&versions[expected]), "{case}");
-            assert_eq!(!scene.on_secret("pin").is_empty(), is_pinned, "{case}");
-            assert_eq!(writes, ["create keyvault-web; update the TLS"], "{case}");
+        }
+        let Some(newest) = &self.choice.found.latest else {
+            return Ok(self.offer(version, Basis::Inherited));
+        };
+        let held @ Ruling::Hold(_) = self.ruling(version, newest) else {
+            return Ok(self.offer(newest, Basis::Newest));
+        };
+        let answer = self.offer(version, Basis::Inherited);
+        Ok(if answer.picks(version) {
+            answer.with_ruling(newest, held)
+        } else {
+            answer
+        })
+    }
+
+    /// What is inherited never replaces working TLS unchecked. Where the Secret has some, this is a renewal of that.
+    pub(super) fn offer(&self, version: &Candidate, basis: Basis) -> Answer {
+        match newest::ruling(self.choice, version) {
+            Ruling::Hold(_) if self.is_approved(version) => Answer::pick(
+                Some(version),
+                if basis == Basis::Pinned {
+                    basis
+                } else {
+                    Basis::Approved
+                },
+            ),
+            held @ Ruling::Hold(_) => self.choice.keep(Basis::Kept).with_ruling(version, held),
+            ruling => Answer::pick(Some(version), basis).with_ruling(version, ruling),
         }
     }
 
-    #[test]
-    fn it_gets_the_served_version_when_the_newest_is_disabled() {
-        let first = good();
-        let mut scene = Scene::new(web()).vault(&first).vault(&good()).disable(1);
-        scene.served_elsewhere(scene.id(0), &first, Plain, false);
-        scene.settle();
-        assert!(scene.holds(&first));
+    pub(super) fn ruling(&self, present: &Candidate, next: &Candidate) -> Ruling {
+        if self.is_approved(next) {
+            return Ruling::Publish;
+        }
+        self.choice
+            .compare(Some(&present.info), next, self.holding())
     }
 
-    #[test]
-    fn a_secret_that_lies_about_its_version_counts_for_nothing() {
-        let newest = good();
-        let mut scene = Scene::new(web()).vault(&good()).vault(&newest);
-        for id in [scene.id(0), "0".repeat(32)] {
-            scene.served_elsewhere(id, &from_another_root(), Plain, false);
+    pub(super) fn holding(&self) -> Holding {
+        if self.choice.awaits_cutover {
+            Holding::EveryRegression
+        } else {
+            self.choice.holding
         }
-        scene.settle();
-        assert!(scene.holds(&newest));
+    }
+
+    fn is_approved(&self, version: &Candidate) -> bool {
+        self.choice.versions.approval.as_deref() == Some(&version.version.id)
     }
 }

@@ -1,0 +1,45 @@
+//! A new Secret does what its predecessor did, or else its namespace, or else what was asked of the whole cluster.
+
+use super::{
+    Answer, Basis, Choice,
+    start::{Awaited, Start},
+};
+use crate::rollout::WishKind;
+
+pub(super) fn follow(choice: &Choice) -> Answer {
+    Start::by(choice, first_that_applies)
+}
+
+fn first_that_applies(start: &mut Start) -> Result<Answer, Awaited> {
+    let choice = start.choice;
+    // Once a Secret has been filled, its own annotations say what people want of it.
+    let has_been_filled = choice.present().is_some();
+    if has_been_filled && choice.versions.approval.is_some() {
+        return Ok(Answer::pass());
+    }
+    for wish in &choice.found.precedents.wishes {
+        if has_been_filled && wish.kind == WishKind::Pin {
+            continue;
+        }
+        let Some(version) = start.read(&wish.version)? else {
+            continue;
+        };
+        let answer = match wish.kind {
+            WishKind::Pin => start.offer(version, Basis::Pinned),
+            _ if version.info.uncovered(choice.hosts.wanted).is_empty() => {
+                start.catch_up(version, &[])?
+            }
+            // It is no guide for these hosts, though it still keeps the cluster's pin away from a canary.
+            _ => break,
+        };
+        // An approval would also let hosts move that serve something else now.
+        let is_taken_over =
+            wish.kind == WishKind::Pin || wish.kind == WishKind::Approval && !choice.awaits_cutover;
+        return Ok(if is_taken_over && answer.picks(version) {
+            answer.inheriting(wish)
+        } else {
+            answer
+        });
+    }
+    Ok(Answer::pass())
+}

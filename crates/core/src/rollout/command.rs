@@ -1,0 +1,135 @@
+//! Who ran a command about versions, when and why. It is a note, and the API server's audit log is the proof.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::text;
+
+/// In bytes.
+pub const MAX_REASON: usize = 200;
+
+// Clusters store it: add fields, but never rename one. The comments are what `kubectl explain` prints.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Command {
+    /// pause, rollback, approve or resume.
+    #[schemars(with = "String")]
+    pub action: Action,
+    /// The version that it pinned or approved.
+    #[serde(
+        default,
+        deserialize_with = "short_text",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub version: Option<String>,
+    /// The user, if the API server said who that was.
+    #[serde(
+        default,
+        deserialize_with = "short_text",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub by: Option<String>,
+    /// When it was run.
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    /// What the user gave as --reason.
+    #[serde(
+        default,
+        deserialize_with = "short_text",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub reason: Option<String>,
+    /// The Secret was made later, and took the pin from the rollout record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Pause,
+    Rollback,
+    Approve,
+    Resume,
+}
+
+impl Command {
+    pub fn new(action: Action, by: Option<&str>, at: Timestamp, reason: Option<&str>) -> Self {
+        Self {
+            action,
+            version: None,
+            by: by.map(tidy),
+            at,
+            reason: reason
+                .map(str::trim)
+                .filter(|reason| !reason.is_empty())
+                .map(tidy),
+            inherited: false,
+        }
+    }
+
+    pub fn about(&self, version: Option<&str>) -> Self {
+        Self {
+            version: version.map(str::to_owned),
+            ..self.clone()
+        }
+    }
+
+    pub fn pins(&self) -> bool {
+        matches!(self.action, Action::Pause | Action::Rollback)
+    }
+}
+
+fn tidy(text: &str) -> String {
+    text::shorten(&text::printable(text), MAX_REASON)
+}
+
+fn short_text<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(field)?.as_deref().map(tidy))
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// As in: `"ops" ran kvtls rollback at 2030-01-01T09:30:00Z, because "the key is too large"`.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let by = self
+            .by
+            .as_deref()
+            .map_or("someone".to_owned(), text::quoted);
+        write!(f, "{by} ran kvtls {} at {:.0}", self.action, self.at)?;
+        match &self.reason {
+            Some(reason) => write!(f, ", because {}", text::quoted(reason)),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_reason_is_cut_and_stays_text_whoever_wrote_it() {
+        let reason = format!("\u{1b}[2J\n{}", "é".repeat(500));
+        let at = Timestamp::constant(1_900_000_000, 5);
+        let given = Command::new(Action::Pause, Some("ops"), at, Some(&reason));
+        let stored = json!({"action": "pause", "by": "ops", "at": at, "reason": reason});
+        assert_eq!(serde_json::from_value::<Command>(stored).unwrap(), given);
+        assert_eq!(
+            given.to_string(),
+            format!(
+                r#""ops" ran kvtls pause at 2030-03-17T17:46:40Z, because "\u{{1b}}[2J\n{}...""#,
+                "é".repeat(93)
+            )
+        );
+    }
+}

@@ -1,0 +1,104 @@
+//! The pins and approvals of Secrets that have just been deleted, for when an object is deleted and created again.
+
+use std::collections::{HashMap, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Wish, WishKind};
+use crate::key::Key;
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
+const MAX_PER_NAMESPACE: usize = 200;
+
+/// By namespace, oldest first.
+#[derive(Default)]
+pub(super) struct Departed(HashMap<String, VecDeque<Departure>>);
+
+#[derive(Clone)]
+pub(super) struct Departure {
+    pub secret: Key,
+    pub certificate: String,
+    pub wish: Wish,
+    pub at: Timestamp,
+}
+
+impl Departed {
+    pub(super) fn note(&mut self, departure: Departure) {
+        let is_spent = |earlier: &Departure| earlier.is_forgotten_at(departure.at);
+        let namespace = departure.secret.namespace();
+        if let Some(list) = self.0.get_mut(namespace) {
+            list.retain(|earlier| earlier.secret != departure.secret);
+        }
+        if departure.wish.kind == WishKind::Rotation {
+            return;
+        }
+        self.0.retain(|_, list| !list.back().is_none_or(is_spent));
+        let list = self.0.entry(namespace.to_owned()).or_default();
+        if list.len() == MAX_PER_NAMESPACE {
+            list.pop_front();
+        }
+        list.push_back(departure);
+    }
+
+    pub(super) fn find(
+        &self,
+        secret: &Key,
+        certificate: &str,
+        now: Timestamp,
+    ) -> Option<&Departure> {
+        let mut list = self.0.get(secret.namespace())?.iter();
+        list.find(|departure| {
+            departure.secret == *secret
+                && departure.certificate == certificate
+                && !departure.is_forgotten_at(now)
+        })
+    }
+}
+
+impl Departure {
+    fn is_forgotten_at(&self, now: Timestamp) -> bool {
+        now.duration_since(self.at) > KEPT_FOR
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn departure(namespace: &str, name: &str, kind: WishKind) -> Departure {
+        let wish = Wish {
+            kind,
+            version: "a".repeat(32),
+            command: None,
+        };
+        Departure {
+            secret: Key::new(namespace, name),
+            certificate: "shop/web".to_owned(),
+            wish,
+            at: START,
+        }
+    }
+
+    #[test]
+    fn a_pin_is_kept_for_an_hour_whatever_other_namespaces_delete() {
+        let mut departed = Departed::default();
+        departed.note(departure("shop", "web", WishKind::Pin));
+        for number in 0..1000 {
+            departed.note(departure("busy", &number.to_string(), WishKind::Pin));
+        }
+        assert_eq!(departed.0["busy"].len(), MAX_PER_NAMESPACE);
+        let web = Key::new("shop", "web");
+        for (certificate, minutes, is_found) in [
+            ("shop/web", 59, true),
+            ("shop/web", 61, false),
+            ("shop/other", 0, false),
+        ] {
+            let now = START + SignedDuration::from_mins(minutes);
+            assert_eq!(departed.find(&web, certificate, now).is_some(), is_found);
+        }
+        departed.note(departure("shop", "web", WishKind::Rotation));
+        assert!(departed.find(&web, "shop/web", START).is_none());
+    }
+}
