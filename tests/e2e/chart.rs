@@ -166,6 +166,96 @@ fn namespaced_with_a_policy_from_values() {
 }
 
 #[test]
+fn the_rollout_record_takes_two_roles_and_goes_with_an_uninstall() {
+    let home = own_bed();
+    let (team, late) = (home.neighbour(), home.neighbour());
+    let rules = json!([{"namespaces": ["*"], "certificates": ["shop/web"]}]);
+    install(&home, &basics().with(&["accessPolicy", "rules"], rules)).ok();
+    let operator = Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
+    let good = home.azure.issue("web", &[HOST]);
+    team.create(&web());
+    team.wait_for_secret(SECRET, &good);
+    team.wait_for_secret(SECRET, &home.azure.issue("web", &[HOST]));
+
+    let kubectl = |line: &str| home.kubectl(&Vec::from_iter(line.split(' ')), "");
+    kubectl("create clusterrole on-call --verb=get,list,patch --resource=secrets,ingresses").ok();
+    kubectl("create clusterrolebinding on-call --clusterrole=on-call --user=on-call").ok();
+    let for_all = |command| home.cli(&[command, "--certificate=shop/web", "-A", "--as=on-call"]);
+    wait_eq(|| for_all("history").code, Some(0));
+    for_all("rollback")
+        .complains("New Secrets will not follow")
+        .ok();
+    kubectl("create rolebinding on-call --role=kvtls-pin --user=on-call").ok();
+    wait_until("the Role to count", || {
+        for_all("pause").stderr.contains("New Secrets are pinned")
+    });
+    late.create(&web());
+    late.wait_for_secret(SECRET, &good);
+    for user in [
+        "on-call".to_owned(),
+        format!("system:serviceaccount:{}:kvtls", home.namespace),
+    ] {
+        for action in ["patch configmaps/kvtls", "create configmaps"] {
+            assert!(
+                kubectl(&format!("auth can-i {action} --as={user}"))
+                    .stdout
+                    .starts_with("no"),
+                "{user} {action}"
+            );
+        }
+    }
+
+    let impostor =
+        json!({"metadata": {"name": "kvtls", "labels": {"app.kubernetes.io/name": "kvtls"}}});
+    let mut impostor = impostor
+        .with(&["kind"], "Deployment")
+        .with(&["apiVersion"], "apps/v1");
+    impostor["spec"] = home.get("Deployment", "kvtls")["spec"].take();
+    team.create(&impostor);
+    let ambiguous = home.cli(&["pause", "--certificate=shop/web", "-A"]);
+    ambiguous
+        .complains(&format!("{}/kvtls", team.namespace))
+        .complains("--operator-namespace")
+        .ok();
+    assert!(!team.exists("ConfigMap", "kvtls-rollout"));
+
+    operator.stop();
+    uninstall(&home);
+    assert!(!home.exists("ConfigMap", "kvtls-rollout") && team.holds(SECRET, &good));
+}
+
+#[test]
+fn under_the_rights_of_release_0_2_0_a_new_secret_goes_by_the_others() {
+    let home = own_bed();
+    let (team, late) = (home.neighbour(), home.neighbour());
+    install(&home, &basics().with(&["accessPolicy", "allowAll"], true)).ok();
+    home.delete("RoleBinding", "kvtls-rollout");
+    wait_until("the right to go", || {
+        !may(&home, "get configmaps/kvtls-rollout", &home.namespace)
+    });
+    let operator = Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
+    let good = home.azure.issue("web", &[HOST]);
+    team.create(&web());
+    team.wait_for_secret(SECRET, &good);
+    home.azure
+        .store("web", &testbed::forge::from_another_root(&[HOST]).pem());
+    team.wait_for_event("web", "CertificateInvalid", "keeps its valid certificate");
+    late.create(&web());
+    late.wait_for_secret(SECRET, &good);
+    operator.settle();
+    assert_eq!(operator.http("/readyz").0, 200);
+    assert_eq!(
+        operator.log().matches("there is no rollout record").count(),
+        1
+    );
+    assert!(
+        home.writes()
+            .iter()
+            .all(|write| write.resource != "configmaps")
+    );
+}
+
+#[test]
 fn a_ca_bundle_from_values_reaches_the_operator_and_explain() {
     let (bed, bundle) = (own_bed(), json!({"pem": pki::root_pem()}));
     install(

@@ -22,6 +22,8 @@ mod mutual_tls;
 mod ownership;
 mod plan;
 mod playground;
+mod restores;
+mod rollout;
 mod rotation;
 mod rule;
 mod soak;
