@@ -54,7 +54,11 @@ pub(super) async fn observe<'a>(
     for slot in &plan.slots {
         observed.slots.push(match &slot.source {
             Source::Vault(uri) => {
-                ObservedSlot::Vault(observer.vault_slot(slot, uri, memory).await?.into())
+                let mut found = observer.vault_slot(slot, uri, memory).await?;
+                if found.secret.is_none() {
+                    found.predecessor = observer.predecessor(plan, uri).await;
+                }
+                ObservedSlot::Vault(found.into())
             }
             Source::Issuer(_) => ObservedSlot::Issuer(observer.issuer_slot(slot).await?),
         });
@@ -103,7 +107,7 @@ pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
             api_type,
             name: key.name().to_owned(),
             ownership: ownership.clone(),
-            filled_from: None,
+
             borrowers,
         }
     };
@@ -112,10 +116,7 @@ pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
     let config_maps = ctx.caches.config_maps.owned_by(&object.id).into_iter();
     certificates
         .map(|(key, certificate)| owned(ApiType::Certificate, key, &certificate.ownership))
-        .chain(secrets.map(|(key, secret)| Owned {
-            filled_from: secret.filled_from(),
-            ..owned(ApiType::Secret, key, &secret.ownership)
-        }))
+        .chain(secrets.map(|(key, secret)| owned(ApiType::Secret, key, &secret.ownership)))
         .chain(config_maps.map(|(key, map)| owned(ApiType::ConfigMap, key, &map.ownership)))
         .collect()
 }
@@ -199,6 +200,21 @@ impl Observer<'_> {
                     .search(|index| index.is_pin_forgotten(&sighting.certificate));
         }
         Ok(found)
+    }
+
+    async fn predecessor(
+        &self,
+        plan: &Plan,
+        uri: &CertificateUri,
+    ) -> Option<(String, ObservedSecret)> {
+        let owned = self.ctx.caches.secrets.owned_by(&self.object.id);
+        let (key, stored) = owned.into_iter().find(|(key, stored)| {
+            decide::secret::is_a_predecessor(self.object, plan, uri, key.name(), stored)
+        })?;
+        Some((
+            key.name().to_owned(),
+            self.inspect(Some(stored), &VaultSlot::default()).await?,
+        ))
     }
 
     async fn neighbour_at_risk(&self, found: &VaultSlot) -> Result<Option<Neighbour>, ApiError> {

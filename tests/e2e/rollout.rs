@@ -505,3 +505,22 @@ fn a_person_who_may_not_write_the_record_still_pins_every_secret_and_is_told() {
     rollback.complains("New Secrets will not follow").ok();
     assert!(teams.home().holds(SECRET, &good));
 }
+
+#[test]
+fn an_adopted_secret_whose_ingress_is_away_during_a_rollback_follows_when_it_is_back() {
+    let (teams, _operator, good) = after_a_bad_upload(2);
+    let team = &teams.0[1];
+    team.create(&tls_secret(SECRET, &Leaf::new(WILDCARD)).annotated("kvtls.dev/adopt", "true"));
+    teams.deploy(1);
+    wait_until("a version", || {
+        team.annotation("Secret", SECRET, "kvtls.dev/version")
+            .is_string()
+    });
+    team.delete("Ingress", "web");
+    teams
+        .for_all("rollback", &[])
+        .complains("has no owner now")
+        .ok();
+    teams.deploy(1);
+    team.wait_for_secret(SECRET, &good);
+}

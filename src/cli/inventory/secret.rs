@@ -19,6 +19,7 @@ pub(in crate::cli) struct VaultSecret {
     pub key: Key,
     pub uid: String,
     pub owner: ObjectId,
+    pub is_adopted: bool,
     /// What it was filled from, or is to be if it was adopted and never has been.
     pub uri: CertificateUri,
     pub versions: Arc<Versions>,
@@ -33,7 +34,10 @@ impl VaultSecret {
         objects: &BTreeMap<ObjectId, Listed>,
     ) -> Option<Self> {
         let versions = Versions::read(metadata);
-        let owner = Ownership::read(metadata).owner?;
+        let Ownership {
+            owner, is_adopted, ..
+        } = Ownership::read(metadata);
+        let owner = owner?;
         let report = objects.get(&owner).and_then(Listed::fresh_report);
         let entry = report.and_then(|report| report.record.secret(&metadata.name));
         let recorded = entry
@@ -60,6 +64,7 @@ impl VaultSecret {
             versions: versions.into(),
             report: report.cloned(),
             owner,
+            is_adopted,
         })
     }
 

@@ -13,7 +13,7 @@ use kvtls_core::{
     resources::{ApiType, Untyped},
     rollout::{
         Action, Command,
-        steps::{Order, abbreviated},
+        steps::{Order, Subject, abbreviated},
     },
     settings,
     text::listed,
@@ -25,7 +25,7 @@ use super::{fan_out::FanOut, records, request, selection::Selection};
 use crate::{
     cli::{
         Connection, Exit, Failure,
-        inventory::{VaultSecret, View},
+        inventory::{Reach, VaultSecret, View},
         output,
     },
     cluster::{Cluster, Write},
@@ -184,8 +184,11 @@ impl Change {
             Timestamp::now(),
             self.reason.as_deref(),
         );
-        let subjects: Vec<_> = secrets.iter().map(VaultSecret::subject).collect();
-        let for_all = certificate.and_then(|_| order.version_for_all(&subjects, command.at));
+        let for_all =
+            certificate.and_then(|_| order.version_for_all(&subjects(&secrets), command.at));
+        let steps = |secrets: &[VaultSecret]| {
+            order.steps(&subjects(secrets), for_all.as_deref(), command.at)
+        };
         let mut fan_out = FanOut::new(&view, &self.selection, &command, self.timeout, self.dry_run);
 
         // The record comes first, so that a Secret which is made from here on needs nothing more.
@@ -206,13 +209,15 @@ impl Change {
                 Err(cause) => output::remark(&format!("New Secrets will not follow: {cause}.")),
             }
         }
-        fan_out
-            .ask(
-                &secrets,
-                order.steps(&subjects, for_all.as_deref(), command.at),
-            )
-            .await?;
-        if certificate.is_some() && !self.dry_run {
+        fan_out.ask(&secrets, steps(&secrets)).await?;
+        if let Some(certificate) = certificate.filter(|_| !self.dry_run) {
+            let mut ownerless = view
+                .inventory(Reach::Namespace(""))
+                .await?
+                .ownerless_secrets();
+            ownerless.retain(|secret| secret.uri.short() == certificate);
+            fan_out.leave_word(&ownerless, steps(&ownerless)).await;
+
             sleep_until(stale_reads_end).await;
             let mut seen: HashSet<_> = secrets.iter().map(|secret| secret.uid.clone()).collect();
             for _ in 0..MAX_LOOKS {
@@ -223,13 +228,7 @@ impl Change {
                 if late.is_empty() {
                     break;
                 }
-                let subjects: Vec<_> = late.iter().map(VaultSecret::subject).collect();
-                fan_out
-                    .ask(
-                        &late,
-                        order.steps(&subjects, for_all.as_deref(), command.at),
-                    )
-                    .await?;
+                fan_out.ask(&late, steps(&late)).await?;
             }
         }
         fan_out.finish().await?;
@@ -279,6 +278,10 @@ impl Change {
         }
         Ok(had_a_pin)
     }
+}
+
+fn subjects(secrets: &[VaultSecret]) -> Vec<Subject<'_>> {
+    secrets.iter().map(VaultSecret::subject).collect()
 }
 
 /// Whether a Secret that was made while the command ran has yet to do as it says.

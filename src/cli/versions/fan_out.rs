@@ -89,6 +89,21 @@ impl<'a> FanOut<'a> {
         self.wait(asked).await
     }
 
+    /// For Secrets that nothing looks after now. There is nothing to wait for.
+    pub(super) async fn leave_word(&mut self, secrets: &[VaultSecret], steps: Vec<Step>) {
+        let request = |(secret, step)| match step {
+            Step::Ask(request) => Some((secret, request)),
+            _ => None,
+        };
+        let requests: Vec<_> = secrets.iter().zip(steps).filter_map(request).collect();
+        self.total += requests.len();
+        for key in self.annotate(requests).await.keys() {
+            output::remark(&format!(
+                "Secret {key} has no owner now, and will follow once it has."
+            ));
+        }
+    }
+
     /// Names each object that is left Degraded. That is no failure: a pin is followed whatever it does to a host.
     pub(super) async fn finish(self) -> Result<(), Failure> {
         if self.has_changed_any {

@@ -8,8 +8,8 @@ use kvtls_x509::{
 };
 
 use super::{
-    ErasedTls, Observed, OutgoingSecret, VaultSlot, claim, leftovers, outcome::Outcome,
-    requeue::Wake, secret_status::VaultSecret,
+    ErasedTls, Observed, ObservedSlot, OutgoingSecret, VaultSlot, claim, leftovers,
+    outcome::Outcome, requeue::Wake, secret_status::VaultSecret,
 };
 use crate::{
     annotations, naming,
@@ -206,7 +206,7 @@ pub(super) fn spec_patch(
             !secrets[slot].is_another_objects()
         }
     };
-    let stand_ins = stand_ins(plan, secrets, observed);
+    let stand_ins = stand_ins(secrets, observed);
     let secret_of = |slot: usize| stand_ins[slot].unwrap_or(&plan.slots[slot].secret);
     let pointing = |kept: &[Leftover], may_move: &dyn Fn(usize, usize) -> bool| {
         let wanted = plan.wanted_tls(object, kept, |slot, place| {
@@ -273,26 +273,15 @@ pub(super) fn spec_patch(
     }
 }
 
-/// For each slot whose Secret is still empty, one that the object has left and that was filled from the same URI. So a
-/// listener that is renamed during an outage goes on being served.
-fn stand_ins<'a>(
-    plan: &Plan,
-    secrets: &[SecretStatus],
-    observed: &'a Observed,
-) -> Vec<Option<&'a str>> {
-    let stand_in = |(slot, secret): (&Slot, &SecretStatus)| {
-        if secret.certificate().is_some() {
-            return None;
+/// For each slot whose Secret is still empty, its predecessor. So a listener that is renamed in an outage stays served.
+fn stand_ins<'a>(secrets: &[SecretStatus], observed: &'a Observed) -> Vec<Option<&'a str>> {
+    let stand_in = |(found, secret): (&'a ObservedSlot, &SecretStatus)| match found {
+        ObservedSlot::Vault(found) if secret.certificate().is_none() => {
+            Some(found.predecessor.as_ref()?.0.as_str())
         }
-        let source = slot.source.to_string();
-        let mut left = observed
-            .owned
-            .iter()
-            .filter(|owned| !plan.wants(&owned.name));
-        let predecessor = left.find(|owned| owned.filled_from.as_deref() == Some(&source))?;
-        Some(predecessor.name.as_str())
+        _ => None,
     };
-    plan.slots.iter().zip(secrets).map(stand_in).collect()
+    observed.slots.iter().zip(secrets).map(stand_in).collect()
 }
 
 impl SpecPatch {

@@ -103,6 +103,8 @@ pub struct VaultSlot {
     pub copy: Option<Candidate>,
     /// The vault's answers for the other versions that the last reconcile asked for.
     pub by_id: BTreeMap<String, Result<Candidate, Problem>>,
+    /// While it does not exist: the name and contents of the Secret whose place it takes.
+    pub predecessor: Option<(String, ObservedSecret)>,
     /// What it goes by, if it is new to the certificate or has nothing to serve.
     pub precedents: Precedents,
     /// It took its pin from the rollout record, and hardly any other Secret follows that.
@@ -164,8 +166,6 @@ pub struct Owned {
     pub api_type: ApiType,
     pub name: String,
     pub ownership: Ownership,
-    /// The URI, if it is a vault Secret that a proxy can load.
-    pub filled_from: Option<Arc<String>>,
     /// The other watched objects that refer to it, in any namespace.
     pub borrowers: Vec<ObjectId>,
 }

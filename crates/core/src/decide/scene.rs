@@ -360,7 +360,6 @@ impl Scene {
             name: name.clone(),
             borrowers: self.borrowers.clone(),
             ownership: read_secret(secret).ownership.clone(),
-            filled_from: read_secret(secret).filled_from(),
         };
         self.secrets
             .iter()

@@ -61,6 +61,22 @@ pub fn is_still_served(object: &Object, plan: &Plan, name: &str) -> bool {
     planned.any(|(place, _)| served.binary_search(place).is_ok())
 }
 
+/// Whether one of the object's Secrets was filled from this URI and has lost its slot, as when a listener is renamed.
+pub fn is_a_predecessor(
+    object: &Object,
+    plan: &Plan,
+    uri: &CertificateUri,
+    name: &str,
+    stored: &Secret,
+) -> bool {
+    // An adopted one is never deleted, so it may have been left long ago.
+    let is_in_use = !stored.ownership.is_adopted || object.refers_to(name);
+    !plan.wants(name)
+        && is_in_use
+        && stored.chain.is_some()
+        && stored.versions.present_of(uri).is_some()
+}
+
 /// Whether the Secret may have to go by [`VaultSlot::precedents`].
 pub fn may_start_afresh(
     object: &Object,

@@ -123,11 +123,6 @@ impl UnopenedSecret {
 }
 
 impl Secret {
-    /// The URI, if it came from a vault and a proxy can load it.
-    pub fn filled_from(&self) -> Option<Arc<String>> {
-        self.chain.as_ref().and(self.versions.source.clone())
-    }
-
     /// A strategic merge patch that ties a Secret of cert-manager's to `owner`, beside any owner that it has.
     pub fn link(&self, owner: &Object) -> Value {
         let revision = self.ownership.revision.to_string();

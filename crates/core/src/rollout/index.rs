@@ -147,6 +147,11 @@ impl SecretIndex {
         self.by_certificate.contains_key(certificate)
     }
 
+    pub(super) fn is_served(&self, certificate: &str, version: &str) -> bool {
+        self.places(certificate)
+            .any(|((served, _), _)| &**served == version)
+    }
+
     /// Whether every Secret simply has this version, as is nearly always so.
     pub(super) fn is_all_on(&self, certificate: &str, newest: &str) -> bool {
         self.places(certificate)

@@ -10,7 +10,7 @@ pub struct Precedents {
     /// Best first: that of its own name, that of its namespace, and the cluster's.
     pub wishes: Vec<Wish>,
     pub last_good: Option<LastGood>,
-    /// The operator's own reads cannot say what came before the newest version, so other Secrets have to.
+    /// Other Secrets are the last resort, should the operator's own reads lead to no version that can be used.
     pub needs_other_secrets: bool,
 }
 
@@ -43,12 +43,11 @@ pub struct LastGood {
 
 impl Wish {
     pub(super) fn of(versions: &Versions) -> Option<Self> {
-        let (kind, version) = match (&versions.pin, versions.present.as_ref()?) {
-            (Some(pin), _) => (WishKind::Pin, pin),
-            (None, present) if versions.approval.as_ref() == Some(present) => {
-                (WishKind::Approval, present)
-            }
-            (None, present) => (WishKind::Rotation, present),
+        let present = versions.present.as_ref()?;
+        let (kind, version) = match &versions.pin {
+            Some(pin) => (WishKind::Pin, pin),
+            None if versions.approval.as_ref() == Some(present) => (WishKind::Approval, present),
+            None => (WishKind::Rotation, present),
         };
         let command = versions
             .command
@@ -61,7 +60,11 @@ impl Wish {
         })
     }
 
+    /// Whether both rotate, or both are pinned to one version.
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
-        (self.kind, &self.version) == (other.kind, &other.version)
+        match (self.kind, other.kind) {
+            (WishKind::Pin, WishKind::Pin) => self.version == other.version,
+            (one, other) => one != WishKind::Pin && other != WishKind::Pin,
+        }
     }
 }

@@ -177,13 +177,17 @@ fn review(
     let version_in =
         |commands: &BTreeMap<String, Command>| commands.get(certificate)?.version.clone();
     let pin = version_in(&record.pins);
-    if let Some(pin) = &pin {
+    // One that nothing follows, as to a disabled version, must not end a hold.
+    if let Some(pin) = pin
+        .as_ref()
+        .filter(|pin| secrets.search(|index| index.is_served(certificate, pin)))
+    {
         succession.note_pin(pin);
     }
     if let Some(approval) = version_in(&record.approvals) {
         succession.note_approval(&approval);
     }
-    succession.review(certificate, secrets, pin.is_some(), now)
+    succession.review(certificate, secrets, pin.as_deref(), now)
 }
 
 /// What a Secret of this name had when it was deleted, unless a command with `-A` has come since.
@@ -214,9 +218,15 @@ fn wish_of_its_namespace(
     let neighbours = Served::beside(secret, certificate, secrets)
         .into_iter()
         .filter(|served| served.is_in_namespace);
-    let mut wishes = neighbours.filter_map(|served| Wish::of(&served.secret.versions));
-    let first = wishes.next()?;
-    wishes.all(|wish| wish.agrees_with(&first)).then_some(first)
+    let mut wishes: Vec<_> = neighbours
+        .filter_map(|served| Wish::of(&served.secret.versions))
+        .collect();
+    wishes.sort_by_key(|wish| wish.kind != WishKind::Approval);
+    let first = wishes.first()?;
+    wishes
+        .iter()
+        .all(|wish| wish.agrees_with(first))
+        .then(|| first.clone())
 }
 
 fn wish_of_the_cluster(pin: &Command) -> Option<Wish> {

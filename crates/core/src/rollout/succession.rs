@@ -70,7 +70,7 @@ impl Succession {
     }
 
     pub(super) fn needs_other_secrets(&self) -> bool {
-        self.basis != Basis::Seen || self.newest_is_unusable
+        self.basis != Basis::Seen || !self.is_settled()
     }
 
     pub(super) fn has_room_for(&self, holder: &Key) -> bool {
@@ -155,7 +155,7 @@ impl Succession {
         &mut self,
         certificate: &str,
         secrets: &impl ManagedSecrets,
-        is_cluster_pinned: bool,
+        cluster_pin: Option<&str>,
         now: Timestamp,
     ) -> bool {
         let newest = self
@@ -186,7 +186,9 @@ impl Succession {
             // Any other is about to move. The cluster's pin needs no entry of ours beside it.
             let stays =
                 newest.is_none() || secret.versions.held.is_some() || secret.versions.pin.is_some();
-            if stays && !is_cluster_pinned && present.len() < MAX_HOLDERS {
+            let follows_the_cluster =
+                secret.versions.holds_its_pin() && secret.versions.pin.as_deref() == cluster_pin;
+            if stays && !follows_the_cluster && present.len() < MAX_HOLDERS {
                 present.insert(key);
             }
         }
@@ -200,7 +202,7 @@ impl Succession {
             gone.clear();
         }
         self.holders = present.into_iter().chain(gone).take(MAX_HOLDERS).collect();
-        if !is_any_behind && self.holders.is_empty() && !is_cluster_pinned && newest.is_some() {
+        if !is_any_behind && self.holders.is_empty() && cluster_pin.is_none() && newest.is_some() {
             self.accept(self.versions.len() - 1);
         }
         if self.is_settled() {

@@ -17,6 +17,7 @@ fn first_that_applies(start: &mut Start) -> Result<Answer, Awaited> {
     if has_been_filled && choice.versions.approval.is_some() {
         return Ok(Answer::pass());
     }
+    // A wish that is no guide still ends the search, which keeps the cluster's pin away from a canary.
     for wish in &choice.found.precedents.wishes {
         if has_been_filled && wish.kind == WishKind::Pin {
             continue;
@@ -26,10 +27,11 @@ fn first_that_applies(start: &mut Start) -> Result<Answer, Awaited> {
         };
         let answer = match wish.kind {
             WishKind::Pin => start.offer(version, Basis::Pinned),
+            // That a version did no harm to other hosts says nothing about these.
+            WishKind::Rotation if choice.found.precedents.last_good.is_some() => break,
             _ if version.info.uncovered(choice.hosts.wanted).is_empty() => {
                 start.catch_up(version, &[])?
             }
-            // It is no guide for these hosts, though it still keeps the cluster's pin away from a canary.
             _ => break,
         };
         // An approval would also let hosts move that serve something else now.

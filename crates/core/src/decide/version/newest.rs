@@ -20,9 +20,20 @@ pub(super) fn unless_held(choice: &Choice) -> Answer {
     }
 }
 
-/// Our copy counts too, or deleting the Secret would let a held version through.
+/// Our copy and its predecessor count too, or deleting or renaming the Secret would let a held version through.
 pub(super) fn ruling(choice: &Choice, newest: &Candidate) -> Ruling {
-    let copy = choice.copy().map(|copy| &copy.info);
+    let predecessor = choice
+        .found
+        .predecessor
+        .as_ref()
+        .map(|(_, predecessor)| predecessor);
+    let predecessor = predecessor.filter(|predecessor| {
+        predecessor.stored.versions.approval.as_deref() != Some(&newest.version.id)
+    });
+    let copy = choice
+        .copy()
+        .map(|copy| &copy.info)
+        .or(predecessor.and_then(|predecessor| predecessor.info.as_ref()));
     match (
         choice.against_the_secret(newest),
         choice.compare(copy, newest, choice.holding),

@@ -79,9 +79,10 @@ fn history(choice: &Choice, next: &Candidate, basis: Basis) -> History {
     let is_later = leaving.is_some_and(|leaving| {
         next.info.leaf_validity.not_before > leaving.leaf_validity.not_before
     });
-    if basis == Basis::Pinned
-        && !is_newest
-        && !is_later
+    let is_a_rollback = basis == Basis::Pinned && !is_newest && !is_later;
+    // Nor is a version that a safe cut-over held back any way back.
+    let was_never_accepted = choice.versions.held == choice.versions.present;
+    if (is_a_rollback || was_never_accepted)
         && let Some(present) = choice.present()
     {
         history = history.with_rolled_back(&source, present);
