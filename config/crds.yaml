@@ -54,7 +54,8 @@ spec:
                 description: The names that it must cover. A new version that drops one is held back.
                 items:
                   maxLength: 253
-                  pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  pattern: >-
+                    ^((\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|[0-9a-f]*:[0-9a-f:.]+)$
                   type: string
                 maxItems: 1000
                 type: array

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io,
+    net::IpAddr,
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -15,7 +16,7 @@ use clap::{
 use jiff::Timestamp;
 use kvtls_core::{naming, problem::Reason, text};
 use kvtls_x509::{
-    CertInfo, Certificate, CheckResult, Host, Summary, Trust, Unusable, Usage,
+    CertInfo, Certificate, CheckResult, Host, LostRoots, Summary, Trust, Unusable, Usage,
     hold::{Change, Holding, Hosts, Ruling},
 };
 use serde::Serialize;
@@ -25,7 +26,10 @@ use super::{
     Exit, Failure, chain,
     output::{self, TextFormat},
 };
-use crate::{file, operator::SettingsFile};
+use crate::{
+    file,
+    operator::{FromFile, SettingsFile},
+};
 
 /// Check a certificate as the operator would, offline, before you upload it
 #[derive(Args)]
@@ -40,7 +44,7 @@ pub(super) struct Check {
     #[arg(short, long, value_name = "FILE")]
     filename: PathBuf,
 
-    /// A host that it must cover; may be repeated
+    /// A host or IP address that it must cover; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = host)]
     host: Vec<Host>,
 
@@ -82,6 +86,7 @@ struct Report {
     verdict: Verdict,
     warnings: Vec<Warning>,
     names: Vec<String>,
+    addresses: Vec<IpAddr>,
     /// The earliest on the path.
     expires: Option<Timestamp>,
     trusted: bool,
@@ -116,10 +121,11 @@ fn usage() -> impl TypedValueParser<Value = Usage> {
 
 fn host(text: &str) -> Result<Host, &'static str> {
     let host = text.trim().to_ascii_lowercase();
-    let is_valid = naming::is_valid(host.strip_prefix("*.").unwrap_or(&host));
+    let is_valid = naming::is_valid(host.strip_prefix("*.").unwrap_or(&host))
+        || host.parse::<IpAddr>().is_ok();
     is_valid
         .then(|| Host::from(host.as_str()))
-        .ok_or("write a host name alone, such as shop.example.com")
+        .ok_or("write a host name or an IP address alone, such as shop.example.com")
 }
 
 impl Check {
@@ -128,6 +134,9 @@ impl Check {
         let trust =
             SettingsFile::<Trust>::open(self.ca_bundle.as_deref()).map_err(Failure::input)?;
         let trust = trust.current().unwrap_or_default();
+        for remark in trust.remarks() {
+            output::remark(&format!("In --ca-bundle, {remark}."));
+        }
         let now = Timestamp::now();
         let present = match &self.against {
             Some(path) => {
@@ -235,12 +244,20 @@ impl Report {
             .map(|finding| Warning::new(Reason::for_finding(&finding), &finding, finding.fix()));
         // A defect that is the cause of a hold is said once.
         let mut warnings: Vec<_> = objection.into_iter().chain(findings).collect();
+        if let Some(lost) = present.and_then(|present| LostRoots::between(present, next)) {
+            warnings.push(Warning::new(
+                Reason::ChainIncomplete,
+                &lost,
+                "if they matter, upload it with a cross-signature from that root",
+            ));
+        }
         let mut seen = std::collections::HashSet::new();
         warnings.retain(|warning| seen.insert(warning.message.clone()));
         Self {
             verdict,
             warnings,
             names: next.names.to_vec(),
+            addresses: next.addresses.to_vec(),
             expires: Some(next.expiry()),
             trusted: next.is_trusted(),
             chain: next.summaries().collect(),
@@ -271,10 +288,11 @@ impl Report {
         };
         let mut sections = Vec::new();
         if let Some(info) = &info {
-            let names = if info.names.is_empty() {
+            let names = info.all_names();
+            let names = if names.is_empty() {
                 "none".to_owned()
             } else {
-                text::listed(&info.names, 20)
+                text::listed(&names, 20)
             };
             sections.push(("Names", vec![names]));
             sections.push(("Chain", chain::certificates(info, now)));

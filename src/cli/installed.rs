@@ -234,7 +234,7 @@ impl Installed {
                 .await
                 .ok()
                 .flatten();
-            value = map.and_then(|map| T::from_text(map.data[file].as_str()?).ok());
+            value = map.and_then(|map| T::from_bytes(&map.file(file)?).ok());
         }
         if value.is_none() {
             self.unseen.push(format!(

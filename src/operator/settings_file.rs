@@ -21,15 +21,21 @@ pub(crate) trait FromFile: Sized {
     /// What log lines call it.
     const NAME: &str;
 
-    fn from_text(text: &str) -> Result<Self, String>;
+    fn from_bytes(bytes: &[u8]) -> Result<Self, String>;
+
+    /// What is worth a word about a file that is in use all the same.
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 impl FromFile for AccessPolicy {
     const FLAG: &str = "--access-policy";
     const NAME: &str = "policy";
 
-    fn from_text(text: &str) -> Result<Self, String> {
-        Self::parse(text).map_err(|error| error.to_string())
+    fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
+        let text = file::read_text(bytes).map_err(|error| error.to_string())?;
+        Self::parse(&text).map_err(|error| error.to_string())
     }
 }
 
@@ -37,8 +43,15 @@ impl FromFile for Trust {
     const FLAG: &str = "--ca-bundle";
     const NAME: &str = "CA bundle";
 
-    fn from_text(text: &str) -> Result<Self, String> {
-        Self::with_bundle(text).map_err(|error| error.to_string())
+    fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
+        Self::with_bundle(bytes).map_err(|error| error.to_string())
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        self.omissions
+            .iter()
+            .map(|omission| format!("{omission}: {}", omission.fix()))
+            .collect()
     }
 }
 
@@ -52,8 +65,8 @@ pub(crate) enum FileError {
 
 pub(crate) struct SettingsFile<T> {
     path: Option<PathBuf>,
-    /// The last good text, and what it came to.
-    current: Mutex<Option<(String, Arc<T>)>>,
+    /// The last good contents, and what they came to.
+    current: Mutex<Option<(Vec<u8>, Arc<T>)>>,
 }
 
 impl<T: FromFile> SettingsFile<T> {
@@ -77,12 +90,14 @@ impl<T: FromFile> SettingsFile<T> {
     pub(super) async fn follow(&self, on_change: impl Fn()) {
         let Some(path) = &self.path else { return };
         let mut last_error = None;
+        self.log_remarks();
         loop {
             tokio::time::sleep(POLL).await;
             let result = self.reload(path).map_err(|error| error.to_string());
             match &result {
                 Ok(true) => {
                     tracing::info!("read the changed {}", T::NAME);
+                    self.log_remarks();
                     on_change();
                 }
                 Err(error) if last_error.as_ref() != Some(error) => {
@@ -94,17 +109,24 @@ impl<T: FromFile> SettingsFile<T> {
         }
     }
 
-    /// Returns whether the text changed.
+    fn log_remarks(&self) {
+        for remark in self.current().iter().flat_map(|value| value.remarks()) {
+            tracing::warn!("in {}, {remark}", T::FLAG);
+        }
+    }
+
+    /// Returns whether it changed.
     fn reload(&self, path: &Path) -> Result<bool, FileError> {
-        let text = std::fs::File::open(path).and_then(file::read_text);
-        let text = text.map_err(|error| FileError::Unreadable(T::FLAG, path.to_owned(), error))?;
+        let bytes = std::fs::File::open(path).and_then(file::read_bytes);
+        let bytes =
+            bytes.map_err(|error| FileError::Unreadable(T::FLAG, path.to_owned(), error))?;
         let mut current = self.current.lock();
-        if current.as_ref().is_some_and(|(known, _)| *known == text) {
+        if current.as_ref().is_some_and(|(known, _)| *known == bytes) {
             return Ok(false);
         }
-        let value = T::from_text(&text)
+        let value = T::from_bytes(&bytes)
             .map_err(|error| FileError::Invalid(T::FLAG, path.to_owned(), error))?;
-        *current = Some((text, Arc::new(value)));
+        *current = Some((bytes, Arc::new(value)));
         Ok(true)
     }
 }

@@ -1,6 +1,6 @@
 //! The two things that a vault's value is read as.
 
-use kvtls_x509::{Ca, CaVersion, Certificate, Unusable, Version};
+use kvtls_x509::{CaVersion, Certificate, Unusable, Version};
 
 use super::{Entries, Vaults};
 
@@ -23,7 +23,7 @@ impl Content for Version {
 
 impl Content for CaVersion {
     fn open(id: String, value: &str) -> Result<Self, Unusable> {
-        Ca::all_in(value).map(|cas| Self { id, cas })
+        Self::read(id, value)
     }
 
     fn entries(vaults: &Vaults) -> &Entries<Self> {

@@ -1,7 +1,10 @@
-//! Chooses which certificates go into `tls.crt`, and their order. One that may be an issuer is never left out.
+//! Chooses which certificates go into `tls.crt`, and their order. One that may be an issuer is left out only if the
+//! best path does without it, and it would keep a server from loading the rest.
 
 use super::{
-    graph::{Graph, Index, LEAF, Origin},
+    checks,
+    graph::{Graph, Index, LEAF, Node, Origin},
+    keys,
     path::Ending,
     signature,
 };
@@ -13,7 +16,7 @@ pub(super) fn assemble(graph: &Graph) -> Vec<Index> {
     loop {
         let Some(issuer) = graph
             .next_steps(&chain)
-            .find(|issuer| is_given(graph, *issuer))
+            .find(|issuer| may_be_added(graph, *issuer))
         else {
             break;
         };
@@ -22,7 +25,7 @@ pub(super) fn assemble(graph: &Graph) -> Vec<Index> {
     let mut next = 0;
     while let Some(&index) = chain.get(next) {
         for &issuer in &graph.nodes[index].issuers {
-            if is_given(graph, issuer)
+            if may_be_added(graph, issuer)
                 && !chain.contains(&issuer)
                 && opens_another_way(graph, &chain, issuer)
             {
@@ -40,6 +43,10 @@ fn is_given(graph: &Graph, index: Index) -> bool {
     graph.nodes[index].origin == Origin::Given
 }
 
+fn may_be_added(graph: &Graph, index: Index) -> bool {
+    is_given(graph, index) && checks::unfit_to_send(graph.certificate(index)).is_none()
+}
+
 /// The intermediates of `--ca-bundle` are used only for a chain that is not whole without them.
 fn best_path(graph: &Graph) -> Vec<Index> {
     let mut best = graph.routes(&|index| is_given(graph, index)).remove(0);
@@ -49,8 +56,14 @@ fn best_path(graph: &Graph) -> Vec<Index> {
             best = completed;
         }
     }
+    // Clients have their own copy of a root, and Go takes a very large key only from there.
+    let is_left_to_clients = |node: &Node| {
+        node.origin == Origin::TrustedRoot
+            || node.is_self_signed
+                && keys::too_large(&node.certificate, keys::MAX_RSA_BITS_SENT).is_some()
+    };
     best.nodes
-        .retain(|index| *index == LEAF || graph.nodes[*index].origin != Origin::TrustedRoot);
+        .retain(|index| *index == LEAF || !is_left_to_clients(&graph.nodes[*index]));
     best.nodes
 }
 

@@ -24,6 +24,11 @@ impl<'a> Node<'a> {
         })
     }
 
+    /// The item without its header.
+    pub(super) fn contents(&self) -> &'a [u8] {
+        self.any.data
+    }
+
     pub(super) fn children(&self) -> Result<Vec<Self>, Unusable> {
         if !self.any.header.is_constructed() {
             return Err(Unusable::Damaged);

@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use x509_parser::x509::X509Version;
 
 use super::{
-    Digest, Unusable,
+    Digest, Omission, Unusable,
     contents::Contents,
+    private_key::PrivateKey,
     to_pem,
     x509::{self, Der, X509},
 };
@@ -26,6 +27,7 @@ pub struct Ca {
 pub struct CaVersion {
     pub id: String,
     pub cas: Vec<Ca>,
+    pub omissions: Vec<Omission>,
 }
 
 /// Each CA once, in an order that does not depend on its sources'.
@@ -52,37 +54,72 @@ pub enum Unfit {
     TooLarge,
 }
 
-impl Ca {
+impl CaVersion {
     /// A PFX can take a second of CPU: call this off the async threads.
-    pub fn all_in(value: &str) -> Result<Vec<Self>, Unusable> {
-        let contents = Contents::from_value(value, "")?;
+    pub fn read(id: String, value: &str) -> Result<Self, Unusable> {
+        let mut contents = Contents::from_value(value, "")?;
         if contents.certificates.is_empty() && contents.keys.is_empty() {
             return Err(Unusable::NotACertificate);
         }
-        Self::among(&contents.certificates)
+        let ders = parsed(&contents.certificates)?;
+        let mut omissions = contents.drop_the_distrusted();
+        let all: Vec<_> = ders.iter().filter_map(X509::parse).collect();
+        let keys: Vec<_> = contents
+            .keys
+            .iter()
+            .take(1)
+            .filter_map(|key| PrivateKey::read(key).ok())
+            .collect();
+        // A certificate in the vault has its leaf too, and nobody expects that in a bundle.
+        let is_a_leaf = |certificate: &X509| {
+            all.iter().any(|issuer| {
+                is_a_ca(issuer)
+                    && issuer.subject == certificate.issuer
+                    && issuer.subject != certificate.subject
+            }) || keys
+                .iter()
+                .any(|key| key.public == certificate.public_key())
+        };
+        let strangers = all
+            .iter()
+            .filter(|certificate| !is_a_ca(certificate) && !is_a_leaf(certificate));
+        omissions.extend(strangers.map(|certificate| Omission::NoCa(certificate.subject_text())));
+        Ok(Self {
+            id,
+            cas: Ca::among(&contents.certificates)?,
+            omissions,
+        })
     }
+}
 
+impl Ca {
     fn among(certificates: &[Vec<u8>]) -> Result<Vec<Self>, Unusable> {
-        if certificates.len() > MAX_CAS {
-            return Err(Unusable::TooManyCas);
-        }
-        let mut cas = Vec::new();
-        for bytes in certificates {
-            let der = x509::der_of(bytes).ok_or(Unusable::Damaged)?;
-            let certificate = X509::parse(&der).ok_or(Unusable::Damaged)?;
-            if is_a_ca(&certificate) {
-                cas.push(Self {
-                    subject: certificate.subject_text(),
-                    expiry: certificate.validity.not_after,
-                    der: der.clone(),
-                });
-            }
-        }
+        let ca = |certificate: X509| Self {
+            subject: certificate.subject_text(),
+            expiry: certificate.validity.not_after,
+            der: certificate.der.clone(),
+        };
+        let cas: Vec<_> = parsed(certificates)?
+            .iter()
+            .filter_map(X509::parse)
+            .filter(is_a_ca)
+            .map(ca)
+            .collect();
         if cas.is_empty() {
             return Err(Unusable::NoCa);
         }
         Ok(cas)
     }
+}
+
+fn parsed(certificates: &[Vec<u8>]) -> Result<Vec<Der>, Unusable> {
+    if certificates.len() > MAX_CAS {
+        return Err(Unusable::TooManyCas);
+    }
+    certificates
+        .iter()
+        .map(|bytes| x509::der_of(bytes).ok_or(Unusable::Damaged))
+        .collect()
 }
 
 /// Roots from before basic constraints existed are still in use.

@@ -5,14 +5,18 @@
 use std::collections::HashSet;
 
 use x509_parser::{
-    asn1_rs::Oid, extensions::ParsedExtension, oid_registry as oid, x509::X509Version,
+    asn1_rs::{Oid, Tag},
+    extensions::{GeneralName, ParsedExtension, X509Extension},
+    oid_registry as oid,
+    x509::{X509Name, X509Version},
 };
 
 use super::{
     Usage, constraints,
     defect::{AbsentIssuer, Defect, Flaw},
+    encoding, keys,
     path::{Ending, Path},
-    signature,
+    policies, signature,
     x509::X509,
 };
 
@@ -21,7 +25,7 @@ pub(super) type Flawed<'a> = Option<(&'a X509<'a>, Flaw)>;
 type Check = for<'a> fn(&Path<'a>) -> Flawed<'a>;
 
 /// `kvtls check` prints the names, and scripts read them.
-const CHECKS: [(&str, Check); 13] = [
+const CHECKS: [(&str, Check); 18] = [
     ("dates", is_in_date),
     ("signature-hash", has_sound_hashes),
     ("issuer-key-size", has_strong_issuers),
@@ -35,23 +39,31 @@ const CHECKS: [(&str, Check); 13] = [
     ("serial-number", has_positive_serial),
     ("curve", has_named_curves),
     ("issuer-present", has_its_issuer),
+    ("signature-algorithm", has_known_signatures),
+    ("key-type", has_known_keys),
+    ("encoding", is_well_encoded),
+    ("policies", policies::have_what_is_required),
+    ("other-certificates", comes_with_nothing_unfit),
 ];
 
-/// Those that the checks read, which are no use unless they parse.
-const ENFORCED_EXTENSIONS: [Oid; 5] = [
+/// Those that OpenSSL and Go both let be critical.
+const KNOWN_EXTENSIONS: [Oid; 10] = [
     oid::OID_X509_EXT_BASIC_CONSTRAINTS,
     oid::OID_X509_EXT_KEY_USAGE,
     oid::OID_X509_EXT_EXTENDED_KEY_USAGE,
     oid::OID_X509_EXT_SUBJECT_ALT_NAME,
     oid::OID_X509_EXT_NAME_CONSTRAINTS,
-];
-/// The others that OpenSSL lets be critical.
-const TOLERATED_EXTENSIONS: [Oid; 6] = [
     oid::OID_X509_EXT_CERTIFICATE_POLICIES,
     oid::OID_X509_EXT_POLICY_CONSTRAINTS,
     oid::OID_X509_EXT_POLICY_MAPPINGS,
     oid::OID_X509_EXT_INHIBIT_ANY_POLICY,
     oid::OID_X509_EXT_CRL_DISTRIBUTION_POINTS,
+];
+/// The others that one of them reads, and that must therefore parse.
+const OTHER_READ_EXTENSIONS: [Oid; 4] = [
+    oid::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
+    oid::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
+    oid::OID_PKIX_AUTHORITY_INFO_ACCESS,
     oid::OID_X509_EXT_CERT_TYPE,
 ];
 
@@ -69,6 +81,25 @@ pub(super) fn defects(path: &Path) -> Vec<Defect> {
         })
     };
     CHECKS.into_iter().filter_map(run).collect()
+}
+
+/// Why a server could not load this certificate or a client read it, though the path has no need of it.
+pub(super) fn unfit_to_send(certificate: &X509) -> Option<Flaw> {
+    let is_a_root = certificate.subject == certificate.issuer;
+    let weak_signature = || {
+        signature::broken_hash(certificate)
+            .or_else(|| signature::unlisted_algorithm(certificate))
+            .or_else(|| signature::by_a_small_key(certificate))
+            .filter(|_| !is_a_root)
+    };
+    keys::too_small(certificate)
+        .or_else(|| keys::too_large(certificate, keys::MAX_RSA_BITS_SENT))
+        .or_else(|| keys::explicit_curve(certificate))
+        .or_else(|| keys::unlisted(certificate))
+        .or_else(weak_signature)
+        .or_else(|| negative_serial(certificate))
+        .or_else(|| unreadable_extension(certificate))
+        .or_else(|| encoding::fault(certificate))
 }
 
 fn first_with<'a>(
@@ -91,19 +122,42 @@ fn is_in_date<'a>(path: &Path<'a>) -> Flawed<'a> {
 }
 
 fn has_sound_hashes<'a>(path: &Path<'a>) -> Flawed<'a> {
-    first_with(path.below_root(), |certificate| {
-        signature::broken_hash(certificate).map(Flaw::BrokenHash)
-    })
+    first_with(path.below_root(), signature::broken_hash)
+}
+
+fn has_known_signatures<'a>(path: &Path<'a>) -> Flawed<'a> {
+    first_with(path.below_root(), signature::unlisted_algorithm)
+        .or_else(|| Some((path.unverified?, Flaw::TooManySignatures)))
 }
 
 /// The leaf's own key was checked when it was read.
 fn has_strong_issuers<'a>(path: &Path<'a>) -> Flawed<'a> {
-    first_with(path.issuers(), |issuer| {
-        issuer
-            .rsa_bits()
-            .filter(|bits| *bits < 2048)
-            .map(Flaw::SmallKey)
+    first_with(path.issuers(), keys::too_small)
+        .or_else(|| first_with(path.below_root(), signature::by_a_small_key))
+}
+
+fn has_known_keys<'a>(path: &Path<'a>) -> Flawed<'a> {
+    first_with(path.all(), |certificate| {
+        let limit = if path.is_root(certificate) {
+            *keys::RSA_BITS.end()
+        } else {
+            keys::MAX_RSA_BITS_SENT
+        };
+        keys::unlisted(certificate).or_else(|| keys::too_large(certificate, limit))
     })
+}
+
+fn is_well_encoded<'a>(path: &Path<'a>) -> Flawed<'a> {
+    first_with(path.all(), encoding::fault)
+}
+
+/// We never serve such a one. This is for what others have put in a Secret.
+fn comes_with_nothing_unfit<'a>(path: &Path<'a>) -> Flawed<'a> {
+    let (other, flaw) = first_with(&path.others, unfit_to_send)?;
+    Some((
+        path.leaf(),
+        Flaw::ComesWith(other.subject_text(), flaw.into()),
+    ))
 }
 
 fn is_issued_by_cas<'a>(path: &Path<'a>) -> Flawed<'a> {
@@ -117,10 +171,7 @@ fn is_issued_by_cas<'a>(path: &Path<'a>) -> Flawed<'a> {
         let is_ca = match issuer.parsed.basic_constraints() {
             Ok(Some(constraints)) => constraints.value.ca,
             // Roots from before basic constraints existed are still in use.
-            _ => {
-                path.is_root(issuer)
-                    && (issuer.parsed.version() == X509Version::V1 || may_sign == Some(true))
-            }
+            _ => path.is_root(issuer) && issuer.parsed.version() == X509Version::V1,
         };
         (!is_ca || may_sign == Some(false)).then_some(Flaw::NotACa)
     })
@@ -135,23 +186,29 @@ fn names_its_issuers<'a>(path: &Path<'a>) -> Flawed<'a> {
         let issuer = pair[1];
         let is_another = signature::differ(subject.issuer_key_id(), issuer.key_id())
             || signature::differ(subject.issuer_serial(), Some(issuer.parsed.raw_serial()));
-        (is_another && is_seen(issuer)).then_some((issuer, Flaw::OtherIdentifier))
+        if is_another && is_seen(issuer) {
+            return Some((issuer, Flaw::OtherIdentifier));
+        }
+        let is_spelt_alike =
+            string_types(subject.parsed.issuer()).eq(string_types(issuer.parsed.subject()));
+        (!is_spelt_alike).then_some((issuer, Flaw::OtherStringType))
     })
 }
 
+fn string_types(name: &X509Name) -> impl Iterator<Item = Tag> {
+    name.iter_attributes()
+        .map(|attribute| attribute.attr_value().tag())
+}
+
 fn is_short_enough<'a>(path: &Path<'a>) -> Flawed<'a> {
-    let mut cas_below = 0;
-    for issuer in path.issuers() {
+    // The standard does not count a CA's link from its old key to its new one, but Go does.
+    for (cas_below, issuer) in (0..).zip(path.issuers()) {
         let constraints = issuer.parsed.basic_constraints().ok().flatten();
         if let Some(limit) =
             constraints.and_then(|constraints| constraints.value.path_len_constraint)
             && cas_below > limit
         {
             return Some((issuer, Flaw::PathTooLong(limit)));
-        }
-        // A CA's link from its old key to its new one is not counted.
-        if issuer.subject != issuer.issuer {
-            cas_below += 1;
         }
     }
     None
@@ -186,45 +243,79 @@ fn may_shake_hands<'a>(path: &Path<'a>) -> Flawed<'a> {
         .then_some((leaf, Flaw::KeyUsage))
 }
 
-/// This also catches a Certificate Transparency precertificate, which CAs' portals offer beside the real one.
 fn has_readable_extensions<'a>(path: &Path<'a>) -> Flawed<'a> {
     first_with(path.all(), |certificate| {
-        let mut seen = HashSet::new();
-        certificate.parsed.iter_extensions().find_map(|extension| {
-            let is_broken = matches!(
-                extension.parsed_extension(),
-                ParsedExtension::ParseError { .. }
-            );
-            if is_broken && ENFORCED_EXTENSIONS.contains(&extension.oid) {
-                Some(Flaw::MalformedExtension(extension.oid.to_id_string()))
-            } else if extension.critical
-                && !ENFORCED_EXTENSIONS.contains(&extension.oid)
-                && !TOLERATED_EXTENSIONS.contains(&extension.oid)
-            {
-                Some(Flaw::UnknownExtension(extension.oid.to_id_string()))
-            } else {
-                (!seen.insert(&extension.oid))
-                    .then(|| Flaw::RepeatedExtension(extension.oid.to_id_string()))
-            }
-        })
+        unreadable_extension(certificate).or_else(|| unknown_extension(certificate))
     })
 }
 
-/// Only the leaf's: a proxy passes the others on unread.
-fn has_positive_serial<'a>(path: &Path<'a>) -> Flawed<'a> {
-    let is_negative = path
-        .leaf()
+fn unreadable_extension(certificate: &X509) -> Option<Flaw> {
+    let mut seen = HashSet::new();
+    certificate.parsed.iter_extensions().find_map(|extension| {
+        let oid = &extension.oid;
+        let is_broken = matches!(
+            extension.parsed_extension(),
+            ParsedExtension::ParseError { .. }
+        );
+        let is_other = OTHER_READ_EXTENSIONS.contains(oid);
+        if (is_other || KNOWN_EXTENSIONS.contains(oid))
+            && (is_broken || !encoding::is_der(extension.value))
+        {
+            Some(Flaw::MalformedExtension(oid.to_id_string()))
+        } else if is_other && extension.critical {
+            Some(Flaw::UnknownExtension(oid.to_id_string()))
+        } else {
+            (!seen.insert(oid)).then(|| Flaw::RepeatedExtension(oid.to_id_string()))
+        }
+    })
+}
+
+/// This also catches a Certificate Transparency precertificate, which CAs' portals offer beside the real one.
+fn unknown_extension(certificate: &X509) -> Option<Flaw> {
+    let is_known_to_go = |name: &GeneralName| {
+        matches!(
+            name,
+            GeneralName::DNSName(_)
+                | GeneralName::IPAddress(_)
+                | GeneralName::RFC822Name(_)
+                | GeneralName::URI(_)
+                | GeneralName::Invalid(..)
+        )
+    };
+    let flaw = |extension: &X509Extension| match extension.parsed_extension() {
+        ParsedExtension::NameConstraints(constraints) => {
+            let mut subtrees = constraints
+                .permitted_subtrees
+                .iter()
+                .chain(&constraints.excluded_subtrees)
+                .flatten();
+            (!subtrees.all(|subtree| is_known_to_go(&subtree.base)))
+                .then_some(Flaw::CriticalNameType("name constraints"))
+        }
+        ParsedExtension::SubjectAlternativeName(names) => {
+            (!names.general_names.iter().any(is_known_to_go))
+                .then_some(Flaw::CriticalNameType("alternative names"))
+        }
+        _ => (!KNOWN_EXTENSIONS.contains(&extension.oid))
+            .then(|| Flaw::UnknownExtension(extension.oid.to_id_string())),
+    };
+    certificate
         .parsed
-        .raw_serial()
-        .first()
-        .is_some_and(|byte| byte & 0x80 != 0);
-    is_negative.then_some((path.leaf(), Flaw::NegativeSerial))
+        .iter_extensions()
+        .filter(|extension| extension.critical)
+        .find_map(flaw)
+}
+
+fn has_positive_serial<'a>(path: &Path<'a>) -> Flawed<'a> {
+    first_with(path.all(), negative_serial)
+}
+
+fn negative_serial(certificate: &X509) -> Option<Flaw> {
+    (certificate.parsed.raw_serial().first()? & 0x80 != 0).then_some(Flaw::NegativeSerial)
 }
 
 fn has_named_curves<'a>(path: &Path<'a>) -> Flawed<'a> {
-    first_with(path.all(), |certificate| {
-        signature::has_explicit_curve(certificate).then_some(Flaw::ExplicitCurve)
-    })
+    first_with(path.all(), keys::explicit_curve)
 }
 
 /// No public root signs leaves itself. A private one may, so a private leaf that comes alone is only doubtful.

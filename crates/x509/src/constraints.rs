@@ -1,17 +1,27 @@
-//! Name constraints (RFC 5280, section 4.2.1.10): the DNS names, addresses and subjects that a CA may sign for.
+//! Name constraints (RFC 5280, section 4.2.1.10): the names that a CA may sign for. Where OpenSSL and Go differ, a
+//! name has to satisfy both.
 
 use std::net::IpAddr;
 
 use x509_parser::extensions::{GeneralName, GeneralSubtree};
 
-use super::{checks::Flawed, defect::Flaw, name::Name, path::Path, x509::X509};
+use super::{
+    checks::Flawed,
+    defect::Flaw,
+    name::Name,
+    path::Path,
+    syntax,
+    x509::{self, X509},
+};
 
 /// Go and rustls give up on a path at this many comparisons.
 const MAX_COMPARISONS: usize = 250_000;
 
-/// A name, or the base of a subtree. Mail addresses and URIs play no part in a TLS handshake, and are left out.
+/// A name, or the base of a subtree. One that no handshake uses still counts against the whole certificate.
 enum Constrained<'a> {
     Dns(&'a str),
+    Mail(&'a str),
+    Uri(&'a str),
     /// In a subtree the address is followed by its mask.
     Address(&'a [u8]),
     Directory {
@@ -77,6 +87,8 @@ impl<'a> Constrained<'a> {
     fn of(name: &'a GeneralName) -> Option<Self> {
         match name {
             GeneralName::DNSName(name) => Some(Self::Dns(name)),
+            GeneralName::RFC822Name(name) => Some(Self::Mail(name)),
+            GeneralName::URI(name) => Some(Self::Uri(name)),
             GeneralName::IPAddress(bytes) => Some(Self::Address(bytes)),
             GeneralName::DirectoryName(name) => Some(Self::Directory {
                 name: Name::of(name),
@@ -93,16 +105,52 @@ impl<'a> Constrained<'a> {
             .filter_map(|base| self.is_within(base))
             .peekable();
         let is_permitted = matches.peek().is_none() || matches.any(|is_within| is_within);
-        is_permitted
-            && !excluded
-                .iter()
-                .any(|base| self.is_within(base) == Some(true))
+        self.can_be_compared()
+            && is_permitted
+            && !excluded.iter().any(|base| self.is_excluded_by(base))
+    }
+
+    /// Go refuses any other under a CA with constraints, whatever their type.
+    fn can_be_compared(&self) -> bool {
+        match self {
+            Self::Dns(name) => syntax::is_a_domain(name),
+            Self::Mail(mailbox) => syntax::domain_of_mailbox(mailbox).is_some(),
+            Self::Uri(uri) => syntax::host_of_uri(uri).is_some_and(|host| {
+                !host.is_empty() && !host.starts_with('[') && host.parse::<IpAddr>().is_err()
+            }),
+            Self::Address(_) | Self::Directory { .. } => true,
+        }
+    }
+
+    /// Go also excludes what is below a host, and a wildcard that could stand for an excluded name.
+    fn is_excluded_by(&self, base: &Self) -> bool {
+        let is_below =
+            |host: Option<&str>, domain| host.is_some_and(|host| is_in_domain(host, domain));
+        self.is_within(base) == Some(true)
+            || match (self, base) {
+                (Self::Dns(name), Self::Dns(domain)) => name
+                    .strip_prefix("*.")
+                    .zip(domain.split_once('.'))
+                    .is_some_and(|(parent, (_, of_excluded))| {
+                        parent.eq_ignore_ascii_case(of_excluded)
+                    }),
+                (Self::Mail(mailbox), Self::Mail(domain)) => {
+                    is_below(syntax::domain_of_mailbox(mailbox), domain)
+                }
+                (Self::Uri(uri), Self::Uri(domain)) => is_below(syntax::host_of_uri(uri), domain),
+                _ => false,
+            }
     }
 
     /// `None` when the two are of different types.
     fn is_within(&self, base: &Self) -> Option<bool> {
         match (self, base) {
             (Self::Dns(name), Self::Dns(domain)) => Some(is_in_domain(name, domain)),
+            (Self::Mail(mailbox), Self::Mail(base)) if base.contains('@') => Some(mailbox == base),
+            (Self::Mail(mailbox), Self::Mail(base)) => {
+                Some(is_host(syntax::domain_of_mailbox(mailbox), base))
+            }
+            (Self::Uri(uri), Self::Uri(base)) => Some(is_host(syntax::host_of_uri(uri), base)),
             (Self::Address(address), Self::Address(subnet)) => Some(is_in_subnet(address, subnet)),
             (Self::Directory { name, .. }, Self::Directory { name: base, .. }) => {
                 Some(name.is_within(base))
@@ -113,15 +161,23 @@ impl<'a> Constrained<'a> {
 
     fn text(self) -> String {
         match self {
-            Self::Dns(name) => name.to_owned(),
+            Self::Dns(name) | Self::Mail(name) | Self::Uri(name) => name.to_owned(),
             Self::Directory { text, .. } => text,
-            Self::Address(bytes) => {
-                let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-                let address = v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
-                address.map_or_else(|_| hex::encode(bytes), |address| address.to_string())
-            }
+            Self::Address(bytes) => x509::address_of(bytes)
+                .map_or_else(|| hex::encode(bytes), |address| address.to_string()),
         }
     }
+}
+
+/// For mail and URIs, a base with no leading dot is one host.
+fn is_host(host: Option<&str>, base: &str) -> bool {
+    host.is_some_and(|host| {
+        if base.starts_with('.') {
+            is_in_domain(host, base)
+        } else {
+            host.eq_ignore_ascii_case(base)
+        }
+    })
 }
 
 /// With a leading dot, a domain stands only for the names below it.

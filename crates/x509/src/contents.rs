@@ -14,6 +14,19 @@ use super::{
 };
 
 const SIGNED_DATA: &str = "1.2.840.113549.1.7.2";
+const CERTIFICATE_LABELS: [&str; 7] = [
+    "CERTIFICATE",
+    "X509 CERTIFICATE",
+    "X.509 CERTIFICATE",
+    "TRUSTED CERTIFICATE",
+    "PKCS7",
+    "PKCS #7 SIGNED DATA",
+    "CMS",
+];
+/// How a certificate starts.
+const LARGE_SEQUENCE: [u8; 2] = [0x30, 0x82];
+/// serverAuth, clientAuth, and any usage.
+const TLS_USAGES: [&str; 3] = ["1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2", "2.5.29.37.0"];
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new()
@@ -26,6 +39,10 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 pub(super) struct Contents {
     pub certificates: Vec<Vec<u8>>,
     pub keys: Vec<Zeroizing<Vec<u8>>>,
+    /// Those of `certificates` that come with trust settings which rule out TLS.
+    pub distrusted: Vec<Vec<u8>>,
+    /// Something else looks like a certificate, and could not be taken for one.
+    pub has_remains: bool,
 }
 
 impl Contents {
@@ -65,17 +82,35 @@ impl Contents {
 
     /// `None` when it is no PFX, certificate or PKCS#7.
     fn from_der(bytes: &[u8], password: &str) -> Option<Result<Self, Unusable>> {
-        let keyless = |certificates| Self {
-            certificates,
-            keys: Vec::new(),
-        };
         if pfx::looks_like_one(bytes) {
-            Some(pfx::open(bytes, password))
-        } else if x509_parser::parse_x509_certificate(bytes).is_ok() {
-            Some(Ok(keyless(vec![bytes.to_vec()])))
-        } else {
-            is_pkcs7(bytes).then(|| pkcs7_certificates(bytes).map(keyless))
+            return Some(pfx::open(bytes, password));
         }
+        let mut contents = Self::default();
+        (x509::der_of(bytes).is_some() || is_pkcs7(bytes))
+            .then(|| contents.add_certificates(bytes).map(|()| contents))
+    }
+
+    /// One or more, or PKCS#7, back to back. Windows' certificate services give PKCS#7 a certificate's label.
+    fn add_certificates(&mut self, bytes: &[u8]) -> Result<(), Unusable> {
+        let mut rest = bytes;
+        while let Ok(item) = Node::read(rest) {
+            if is_pkcs7(item.encoded) {
+                self.certificates.extend(pkcs7_certificates(item.encoded)?);
+            } else if rest.len() == bytes.len() || x509::der_of(item.encoded).is_some() {
+                self.certificates.push(item.encoded.to_vec());
+            } else if rules_out_tls(&item) {
+                self.distrusted.extend(self.certificates.last().cloned());
+            } else {
+                self.has_remains |= item.encoded.starts_with(&LARGE_SEQUENCE);
+            }
+            rest = &rest[item.encoded.len()..];
+        }
+        if rest.len() == bytes.len() {
+            // It is kept so that whoever parses it can say which one is damaged.
+            self.certificates.push(bytes.to_vec());
+        }
+        self.has_remains |= rest.windows(2).any(|pair| pair == LARGE_SEQUENCE);
+        Ok(())
     }
 
     /// PEM as people store it. Text that has been through JSON or a shell has a literal `\n` for each line end.
@@ -84,24 +119,26 @@ impl Contents {
         let text = Zeroizing::new(without_returns.replace("\\n", "\n"));
         let mut contents = Self::default();
         for block in blocks(text.as_bytes())? {
-            match block.tag() {
-                "PKCS7" | "PKCS #7 SIGNED DATA" | "CMS" => {
-                    contents
-                        .certificates
-                        .extend(pkcs7_certificates(block.contents())?);
-                }
-                // Windows' certificate services give a PKCS#7 chain this label.
-                "CERTIFICATE" if is_pkcs7(block.contents()) => {
-                    contents
-                        .certificates
-                        .extend(pkcs7_certificates(block.contents())?);
-                }
-                "X509 CERTIFICATE" | "TRUSTED CERTIFICATE" => {
-                    contents.certificates.push(block.into_contents())
-                }
-                _ => contents.add(block)?,
+            if CERTIFICATE_LABELS.contains(&block.tag()) {
+                contents.add_certificates(block.contents())?;
+            } else {
+                contents.has_remains |=
+                    x509::der_of(block.contents()).is_some() || is_pkcs7(block.contents());
+                contents.add(block)?;
             }
         }
+        // One that has lost its first line is text between the blocks.
+        let mut between_blocks = text.split("-----BEGIN").enumerate().map(|(at, part)| {
+            if at == 0 {
+                part
+            } else {
+                part.split_once("-----END").map_or("", |(_, after)| after)
+            }
+        });
+        contents.has_remains |= between_blocks.any(|text| {
+            text.split_whitespace()
+                .any(|word| word.starts_with("MII") && word.len() >= 60)
+        });
         Ok(contents)
     }
 
@@ -154,6 +191,30 @@ fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, Unusable> {
         return Err(Unusable::Damaged);
     }
     Ok(blocks)
+}
+
+/// OpenSSL's trust settings follow a certificate: the usages that it is trusted for, and those that it is rejected for.
+fn rules_out_tls(settings: &Node) -> bool {
+    const TRUSTED: u8 = 0x30;
+    const REJECTED: u8 = 0xa0;
+    settings.children().iter().flatten().any(|list| {
+        let usages: Vec<_> = list
+            .children()
+            .iter()
+            .flatten()
+            .map_while(|usage| usage.oid().ok())
+            .collect();
+        let has_tls = usages
+            .iter()
+            .any(|usage| TLS_USAGES.contains(&usage.as_str()));
+        match list.encoded[0] {
+            TRUSTED => {
+                !usages.is_empty() && !has_tls && !settings.encoded.starts_with(&LARGE_SEQUENCE)
+            }
+            REJECTED => has_tls,
+            _ => false,
+        }
+    })
 }
 
 fn is_pkcs7(bytes: &[u8]) -> bool {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use crate::text::quoted;
+use crate::text::{quoted, shorten};
 
 /// A reason for which clients or proxies refuse a certificate. Its text continues "the certificate …".
 #[derive(Clone, Debug, PartialEq)]
@@ -22,10 +22,30 @@ pub enum Flaw {
     Expired(Timestamp),
     #[error("is not valid before {0}")]
     NotYetValid(Timestamp),
-    #[error("is signed with {0}")]
+    #[error("is signed with {0}, which OpenSSL and Go refuse")]
     BrokenHash(&'static str),
-    #[error("has an RSA key of only {0} bits")]
+    #[error("is signed with {}, which OpenSSL or Go cannot verify", shorten(.0, 100))]
+    SignatureAlgorithm(String),
+    #[error("has so many possible issuers that clients give up before they find its own")]
+    TooManySignatures,
+    #[error("has an RSA key of only {0} bits, which OpenSSL refuses")]
     SmallKey(usize),
+    #[error("is signed by an RSA key of only {0} bits, which OpenSSL refuses")]
+    SignedBySmallKey(usize),
+    #[error("has {}, which OpenSSL, Go or browsers refuse", shorten(.0, 100))]
+    KeyType(String),
+    #[error("has {0}, so programs written in Go, such as Traefik, cannot read it")]
+    Encoding(String),
+    #[error("has critical {0} of a type that Go does not know, such as a directory name")]
+    CriticalNameType(&'static str),
+    #[error("requires a policy that every certificate on the path has, and Go finds none")]
+    NoCommonPolicy,
+    #[error(
+        "has its name in another string type than the certificate below it has, so Go does not find it"
+    )]
+    OtherStringType,
+    #[error("comes with a certificate that it does not need, {}, which {}", quoted(.0), .1)]
+    ComesWith(String, Box<Flaw>),
     #[error("is not marked as a CA that may sign certificates")]
     NotACa,
     #[error("has another key identifier or serial number than the certificate below it asks for")]
@@ -89,13 +109,28 @@ impl Defect {
             (Flaw::Expired(_), None) => {
                 "renew it in Key Vault, and drop the version from the URI if it has one"
             }
-            (Flaw::Expired(_) | Flaw::OtherIdentifier, Some(_)) => {
+            (Flaw::Expired(_) | Flaw::OtherIdentifier | Flaw::OtherStringType, Some(_)) => {
                 "upload it with the CA's present chain, or have it issued again"
             }
             (Flaw::IssuerAbsent(_), _) => {
                 "upload it together with its chain, or add the issuer to --ca-bundle"
             }
             (Flaw::BrokenHash(_), None) => "have it issued again, signed with SHA-256 or better",
+            (Flaw::SignatureAlgorithm(_), _) => {
+                "have that certificate issued again with RSA or ECDSA and SHA-256, which on a Windows CA takes AlternateSignatureAlgorithm=0"
+            }
+            (Flaw::KeyType(_) | Flaw::SmallKey(_), None) => {
+                "have it issued again for a new key: RSA of 2048 to 4096 bits, P-256 or P-384"
+            }
+            (Flaw::KeyType(_) | Flaw::SmallKey(_) | Flaw::SignedBySmallKey(_), _) => {
+                "have it issued by a CA whose key is RSA of 2048 to 4096 bits, P-256 or P-384"
+            }
+            (Flaw::ComesWith(..) | Flaw::TooManySignatures, _) => {
+                "keep only the leaf and its own issuers"
+            }
+            (Flaw::Encoding(_) | Flaw::CriticalNameType(_) | Flaw::NegativeSerial, Some(_)) => {
+                "have that CA's certificate issued again without that, and upload the new chain"
+            }
             (Flaw::NotForServers | Flaw::KeyUsage, None) => {
                 "have it issued again as a TLS server certificate"
             }

@@ -64,7 +64,7 @@ impl CertInfo {
         if !hosts.is_empty() {
             findings.push(Finding::Uncovered {
                 hosts,
-                names: self.names.to_vec(),
+                names: self.all_names(),
             });
         }
         if self.is_valid_at(now) && now >= self.expiring_from() {

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 
 use crate::{
-    Bundle, BundleFacts, Ca, Certificate, Trust, Usage,
+    Bundle, BundleFacts, CaVersion, Certificate, Trust, Usage,
     hold::{Change, Holding, Hosts},
 };
 
@@ -20,7 +20,8 @@ pub fn certificate(bytes: &[u8]) {
     let now = Timestamp::constant(1_800_000_000, 0);
     drop(crate::chain_in_file(bytes, "password"));
     for value in [text, base64, hex::encode(bytes), pkcs7] {
-        if let Some(bundle) = Ca::all_in(&value)
+        if let Some(bundle) = CaVersion::read(String::new(), &value)
+            .map(|version| version.cas)
             .ok()
             .and_then(|cas| Bundle::of(&cas, now).ok())
         {

@@ -15,7 +15,7 @@ use super::{
     x509::{Der, X509},
 };
 
-/// As many as Go and rustls evaluate for one chain. Past it a signature is unknown, so no issuer is lost.
+/// As many as Go and rustls evaluate for one chain. A path that needs one more has a defect.
 const MAX_SIGNATURES: usize = 100;
 /// CAs that all sign each other give more paths than could be walked. Real chains have two or three.
 const MAX_PATHS: usize = 12;
@@ -36,6 +36,8 @@ pub(super) struct Node<'a> {
     pub is_self_signed: bool,
     /// Each certificate that may have issued this one, the most useful first.
     pub issuers: Vec<Index>,
+    /// The limit on signatures came before any of those was certain.
+    is_unverified: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -184,18 +186,25 @@ impl<'a> Graph<'a> {
             _ if last.is_self_signed => Ending::SelfSigned,
             _ => Ending::IssuerAbsent,
         };
-        let path = Path::new(
-            nodes.iter().map(|index| self.certificate(*index)).collect(),
-            ending,
-            self.usage,
-            self.now,
-        );
+        let path = self.path(&nodes, ending);
         Route {
             defects: checks::defects(&path),
             not_after: path.first_to_expire().validity.not_after,
             ending,
             nodes,
         }
+    }
+
+    pub(super) fn path(&self, nodes: &[Index], ending: Ending) -> Path<'_> {
+        let certificates = nodes.iter().map(|index| self.certificate(*index)).collect();
+        let mut path = Path::new(certificates, ending, self.usage, self.now);
+        let mut below_last = nodes[..nodes.len() - 1]
+            .iter()
+            .map(|index| &self.nodes[*index]);
+        path.unverified = below_last
+            .find(|node| node.is_unverified)
+            .map(|node| &node.certificate);
+        path
     }
 
     /// The time around now in which none of the certificates becomes valid or expires.
@@ -223,6 +232,7 @@ impl<'a> Node<'a> {
             origin,
             is_self_signed,
             issuers: Vec::new(),
+            is_unverified: false,
         })
     }
 }
@@ -289,9 +299,12 @@ impl Builder<'_> {
         {
             possible.retain(|(_, certificate, _)| certificate.is_same_ca_as(certain));
         }
-        possible
+        let is_certain = possible.iter().any(|(.., signed)| *signed == Signed::Yes);
+        let issuers = possible
             .into_iter()
             .map(|(candidate, ..)| candidate)
-            .collect()
+            .collect();
+        self.nodes[index].is_unverified = !is_certain && self.verifier.is_spent();
+        issuers
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::{CertInfo, Defect, Flaw, Root};
+use super::{CertInfo, Defect, Flaw, Root, Usage, x509::X509};
 use crate::{
     Host,
     text::{listed, quoted},
@@ -35,6 +35,14 @@ pub enum Objection {
         with_another_key(next, present)
     )]
     OtherRoot { next: Root, present: String },
+    #[error("expires at {0}, which is soon, and before the present one does")]
+    AboutToExpire(Timestamp),
+    #[error(
+        "is for the client {}, while the present one is for {}",
+        quoted(next),
+        quoted(present)
+    )]
+    OtherClient { next: String, present: String },
 }
 
 fn with_another_key(next: &Root, present: &str) -> &'static str {
@@ -53,10 +61,12 @@ pub enum Ruling {
     Hold(Objection),
 }
 
-/// `--hold-regressions`
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// `--hold-regressions`, from strict to lenient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Holding {
     EveryRegression,
+    /// The same, for an earlier version that is wanted again. That may expire sooner, or have an earlier subject.
+    OnTheWayBack,
     /// Only a leaf that is out of date, covers no host, or strands one.
     BasicsOnly,
 }
@@ -86,59 +96,46 @@ pub struct Change<'a> {
 
 struct Rule {
     check: fn(&Change) -> Option<Objection>,
-    /// It holds even with `--hold-regressions=false`.
-    is_basic: bool,
+    /// The most lenient under which it still holds.
+    holds_under: Holding,
     /// Some clients would accept the new version, and none accepts an expired one.
     ends_in_last_hour: bool,
 }
 
-const RULES: [Rule; 9] = [
-    Rule {
-        check: leaf_is_out_of_date,
-        is_basic: true,
-        ends_in_last_hour: false,
-    },
-    Rule {
-        check: drops_every_host,
-        is_basic: true,
-        ends_in_last_hour: false,
-    },
-    Rule {
-        check: has_a_new_defect,
-        is_basic: false,
-        ends_in_last_hour: false,
-    },
-    Rule {
-        check: strands_a_host,
-        is_basic: true,
-        ends_in_last_hour: true,
-    },
-    Rule {
-        check: drops_a_host,
-        is_basic: false,
-        ends_in_last_hour: true,
-    },
-    Rule {
-        check: drops_a_borrowed_host,
-        is_basic: false,
-        ends_in_last_hour: true,
-    },
-    Rule {
-        check: shares_no_name,
-        is_basic: false,
-        ends_in_last_hour: false,
-    },
-    Rule {
-        check: loses_trust,
-        is_basic: false,
-        ends_in_last_hour: true,
-    },
-    Rule {
-        check: changes_root,
-        is_basic: false,
-        ends_in_last_hour: true,
-    },
+const RULES: [Rule; 11] = [
+    Rule::lasting(leaf_is_out_of_date, Holding::BasicsOnly),
+    Rule::lasting(drops_every_host, Holding::BasicsOnly),
+    Rule::lasting(has_a_new_defect, Holding::OnTheWayBack),
+    Rule::until_the_last_hour(strands_a_host, Holding::BasicsOnly),
+    Rule::until_the_last_hour(drops_a_host, Holding::OnTheWayBack),
+    Rule::until_the_last_hour(drops_a_borrowed_host, Holding::OnTheWayBack),
+    Rule::lasting(shares_no_name, Holding::OnTheWayBack),
+    Rule::until_the_last_hour(loses_trust, Holding::OnTheWayBack),
+    Rule::until_the_last_hour(changes_root, Holding::OnTheWayBack),
+    Rule::until_the_last_hour(is_about_to_expire, Holding::EveryRegression),
+    Rule::until_the_last_hour(is_for_another_client, Holding::EveryRegression),
 ];
+
+impl Rule {
+    const fn lasting(check: fn(&Change) -> Option<Objection>, holds_under: Holding) -> Self {
+        Self {
+            check,
+            holds_under,
+            ends_in_last_hour: false,
+        }
+    }
+
+    const fn until_the_last_hour(
+        check: fn(&Change) -> Option<Objection>,
+        holds_under: Holding,
+    ) -> Self {
+        Self {
+            check,
+            holds_under,
+            ends_in_last_hour: true,
+        }
+    }
+}
 
 impl Change<'_> {
     /// With nothing valid in place, any well-formed certificate is better than none.
@@ -153,11 +150,14 @@ impl Change<'_> {
             self.now >= self.present.last_hour_from() && self.may_serve_a_host(self.next);
         let mut ruling = Ruling::Publish;
         // A certificate for none of the hosts has no clients to protect, as when an Ingress moves to another domain.
-        for rule in RULES.iter().filter(|rule| rule.is_basic || has_clients) {
+        for rule in RULES
+            .iter()
+            .filter(|rule| rule.holds_under == Holding::BasicsOnly || has_clients)
+        {
             let Some(objection) = (rule.check)(self) else {
                 continue;
             };
-            let applies = rule.is_basic || holding == Holding::EveryRegression;
+            let applies = holding <= rule.holds_under;
             if applies && !(rule.ends_in_last_hour && is_released) {
                 return Ruling::Hold(objection);
             }
@@ -321,13 +321,44 @@ fn changes_root(change: &Change) -> Option<Objection> {
     })
 }
 
+/// A fresh certificate that lasts six days is not within its margin, and so passes.
+fn is_about_to_expire(change: &Change) -> Option<Objection> {
+    let next = change.next;
+    let is_soon = change.now >= next.expiring_from().min(next.last_hour_from());
+    (is_soon && next.expiry() < change.present.expiry())
+        .then(|| Objection::AboutToExpire(next.expiry()))
+}
+
+/// With no alternative names, a server knows a client by its subject alone.
+fn is_for_another_client(change: &Change) -> Option<Objection> {
+    if change.next.usage != Usage::Client {
+        return None;
+    }
+    let (present, next) = (
+        X509::parse(change.present.chain.first()?)?,
+        X509::parse(change.next.chain.first()?)?,
+    );
+    (next.alternative_names().is_empty() && next.subject != present.subject).then(|| {
+        Objection::OtherClient {
+            next: next.subject_text(),
+            present: present.subject_text(),
+        }
+    })
+}
+
 impl Objection {
     pub fn is_about_dates(&self) -> bool {
         matches!(self, Self::Defect(defect) if matches!(defect.flaw, Flaw::Expired(_) | Flaw::NotYetValid(_)))
     }
 
     pub fn is_about_names(&self) -> bool {
-        !matches!(self, Self::Defect(_) | Self::OtherRoot { .. })
+        !matches!(
+            self,
+            Self::Defect(_)
+                | Self::OtherRoot { .. }
+                | Self::AboutToExpire(_)
+                | Self::OtherClient { .. }
+        )
     }
 
     pub fn fix(&self) -> &'static str {
@@ -336,6 +367,8 @@ impl Objection {
             Self::CoversNoHost | Self::SharesNoName(_) => {
                 "check the URI, or upload a version for these hosts"
             }
+            Self::AboutToExpire(_) => "upload a version that lasts longer",
+            Self::OtherClient { .. } => "check the URI, or upload a version for this client",
             Self::StrandsHosts(_) => "fix the source for that host; this Secret then rotates",
             Self::DropsHosts(_) => {
                 "upload a version for every host, or remove that host or give it another source with kvtls.dev/host-overrides"

@@ -1,9 +1,11 @@
 //! All that is public about a chain as it is served: its names and dates, where it leads, and what is wrong with it.
 
+use std::net::IpAddr;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Digest, checks,
+    Digest, Usage, checks,
     defect::{AbsentIssuer, Defect},
     graph::{Graph, Index},
     lineage::Lineage,
@@ -11,12 +13,17 @@ use super::{
     to_pem,
     x509::{Der, Validity},
 };
-use crate::{Host, text::quoted};
+use crate::{
+    Host,
+    text::{listed, quoted},
+};
 
 #[derive(Debug, PartialEq)]
 pub struct CertInfo {
     /// The leaf's DNS names, in lower case.
     pub names: Box<[String]>,
+    pub addresses: Box<[IpAddr]>,
+    pub usage: Usage,
     pub leaf_validity: Validity,
     /// When the whole path is in date.
     pub validity: Validity,
@@ -57,6 +64,18 @@ pub enum Doubt {
     PublicRootUnknown(String),
 }
 
+/// The subjects of trusted roots that a renewal has left for another. The text continues "the certificate …".
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("no longer leads to {}, which may be the only root that old devices have", listed(&Vec::from_iter(.0.iter().map(|root| quoted(root))), 3))]
+pub struct LostRoots(Vec<String>);
+
+impl LostRoots {
+    pub fn between(present: &CertInfo, next: &CertInfo) -> Option<Self> {
+        let lost = next.lineage.roots_lost_since(&present.lineage);
+        (next.is_trusted() && !lost.is_empty()).then_some(Self(lost))
+    }
+}
+
 impl CertInfo {
     pub fn has_same_leaf(&self, other: &Self) -> bool {
         self.chain.first() == other.chain.first()
@@ -66,12 +85,11 @@ impl CertInfo {
         let mut routes = graph.routes(&|index| served.contains(&index));
         let lineage = Lineage::of(graph, &routes);
         let best = routes.remove(0);
-        let certificates = best
-            .nodes
-            .iter()
-            .map(|index| graph.certificate(*index))
+        let mut path = graph.path(&best.nodes, best.ending);
+        let others = served.iter().map(|index| graph.certificate(*index));
+        path.others = others
+            .filter(|other| path.all().iter().all(|needed| needed.der != other.der))
             .collect();
-        let path = Path::new(certificates, best.ending, graph.usage, graph.now);
         let leaf = path.leaf();
         let first_to_expire = path.first_to_expire();
         let starts = path
@@ -88,6 +106,8 @@ impl CertInfo {
         Self {
             names,
             by_ending,
+            addresses: leaf.addresses().collect(),
+            usage: graph.usage,
             leaf_validity: leaf.validity,
             validity: Validity {
                 not_before: starts.max().unwrap_or_default(),
@@ -96,7 +116,11 @@ impl CertInfo {
             expiring_issuer: path.issuer_name(first_to_expire),
             root: root_of(&path),
             is_publicly_issued: leaf.is_publicly_issued(),
-            defects: best.defects,
+            defects: if path.others.is_empty() {
+                best.defects
+            } else {
+                checks::defects(&path)
+            },
             doubt: doubt_about(&path),
             life: first_to_expire
                 .validity
@@ -125,7 +149,19 @@ impl CertInfo {
         self.validity.not_after
     }
 
+    /// Its DNS names, and then its IP addresses.
+    pub fn all_names(&self) -> Vec<String> {
+        self.names
+            .iter()
+            .cloned()
+            .chain(self.addresses.iter().map(IpAddr::to_string))
+            .collect()
+    }
+
     pub fn covers(&self, host: &Host) -> bool {
+        if let Ok(address) = host.as_str().parse() {
+            return self.addresses.contains(&address);
+        }
         host.matching_names()
             .any(|name| self.first_ending_in(&name) == Some(&name))
     }

@@ -10,11 +10,13 @@
 mod assembly;
 mod ber;
 mod bundle;
+mod ca_file;
 mod chain;
 mod checks;
 mod constraints;
 mod contents;
 mod defect;
+mod encoding;
 mod finding;
 #[doc(hidden)]
 pub mod fuzz;
@@ -22,14 +24,18 @@ mod graph;
 pub mod hold;
 mod host;
 mod info;
+mod keys;
 mod lineage;
 mod name;
 mod path;
 mod pbe;
 mod pfx;
+mod policies;
 mod private_key;
+mod rsa;
 mod signature;
 mod summary;
+mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -44,13 +50,14 @@ use sha2::{Digest as _, Sha256};
 use zeroize::Zeroizing;
 
 pub use bundle::{Bundle, BundleFacts, Ca, CaVersion, Unfit};
+pub use ca_file::Omission;
 pub use chain::Chain;
 use chain::Order;
 use contents::Contents;
 pub use defect::{Defect, Flaw};
 pub use finding::Finding;
 pub use host::Host;
-pub use info::{CertInfo, Doubt, Root};
+pub use info::{CertInfo, Doubt, LostRoots, Root};
 use private_key::PrivateKey;
 pub use summary::{CheckResult, Summary};
 pub use trust::Trust;

@@ -1,5 +1,7 @@
 //! Would the clients of one chain, whose root we do not know, be able to follow another?
 
+use std::collections::BTreeSet;
+
 use super::{
     graph::{Graph, Route},
     path::Ending,
@@ -21,6 +23,7 @@ pub(super) struct Lineage {
 struct End {
     der: Der,
     is_root: bool,
+    is_trusted: bool,
 }
 
 impl Lineage {
@@ -41,6 +44,7 @@ impl Lineage {
             ends.extend(path.last().map(|der| End {
                 der: der.clone(),
                 is_root,
+                is_trusted: route.ending == Ending::TrustedRoot,
             }));
             issuers.extend(path.into_iter().skip(1));
         }
@@ -50,6 +54,21 @@ impl Lineage {
             issuers: issuers.into(),
             ends: ends.into(),
         }
+    }
+
+    pub(super) fn roots_lost_since(&self, present: &Self) -> Vec<String> {
+        let kept: Vec<_> = self.trusted_roots().collect();
+        let lost = present
+            .trusted_roots()
+            .filter(|root| !kept.iter().any(|kept| kept.is_same_ca_as(root)));
+        Vec::from_iter(BTreeSet::from_iter(lost.map(|root| root.subject_text())))
+    }
+
+    fn trusted_roots(&self) -> impl Iterator<Item = X509<'_>> {
+        self.ends
+            .iter()
+            .filter(|end| end.is_trusted)
+            .filter_map(|end| X509::parse(&end.der))
     }
 
     /// Whether this chain contains, or is issued by, the CA that issued the last certificate of `present`.

@@ -10,6 +10,10 @@ pub(super) struct Path<'a> {
     pub ending: Ending,
     pub usage: Usage,
     pub now: Timestamp,
+    /// The lowest whose signature we had no time left for.
+    pub unverified: Option<&'a X509<'a>>,
+    /// What is sent beside it, once that is known.
+    pub others: Vec<&'a X509<'a>>,
 }
 
 /// What the last certificate of a path is.
@@ -35,6 +39,8 @@ impl<'a> Path<'a> {
             ending,
             usage,
             now,
+            unverified: None,
+            others: Vec::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use aws_lc_rs::{
 };
 use zeroize::Zeroizing;
 
-use super::Unusable;
+use super::{Unusable, ber::Node};
 
 pub(super) struct PrivateKey {
     /// Encoded afresh, which drops the attributes that Windows adds and some readers trip over.
@@ -50,7 +50,17 @@ impl PrivateKey {
             None if on_curve(&signature::ECDSA_P256K1_SHA256_ASN1_SIGNING).is_some() => {
                 Err(Unusable::Secp256k1)
             }
+            None if has_more_than_two_primes(der) == Ok(true) => Err(Unusable::ManyPrimes),
             None => Err(Unusable::KeyType),
         }
     }
+}
+
+/// PKCS#1 lists further primes in a tenth field. PKCS#8 wraps that in its third.
+fn has_more_than_two_primes(der: &[u8]) -> Result<bool, Unusable> {
+    let mut fields = Node::read(der)?.children()?;
+    if let [_version, _algorithm, key] | [_version, _algorithm, key, _] = &fields[..] {
+        fields = Node::read(key.contents())?.children()?;
+    }
+    Ok(fields.len() == 10)
 }

@@ -1,23 +1,25 @@
 //! Did this certificate's key sign that certificate? The answer may be that we cannot tell.
 
-use aws_lc_rs::signature::{self as aws, UnparsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::{
+    digest,
+    signature::{self as aws, UnparsedPublicKey, VerificationAlgorithm},
+};
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
-use super::x509::X509;
+use super::{
+    defect::Flaw,
+    keys::{self, EC, ED25519, P256, P384, P521, RSA, RSA_PSS},
+    rsa::{self, Padding},
+    x509::X509,
+};
 
-const RSA: &str = "1.2.840.113549.1.1.1";
-const RSA_PSS: &str = "1.2.840.113549.1.1.10";
-const EC: &str = "1.2.840.10045.2.1";
-const ED25519: &str = "1.3.101.112";
-const P256: &str = "1.2.840.10045.3.1.7";
-const P384: &str = "1.3.132.0.34";
-const P521: &str = "1.3.132.0.35";
+const MGF1: &str = "1.2.840.113549.1.1.8";
 
 /// In order from least to most sure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Signed {
     No,
-    /// The names fit, and our library cannot evaluate the signature. Other clients can, so it counts as an issuer.
+    /// The names fit, and the signature was not evaluated. It counts as an issuer, and some check then fails the path.
     Unknown,
     Yes,
 }
@@ -35,17 +37,13 @@ enum Hash {
     Sha256,
     Sha384,
     Sha512,
-    Other,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scheme {
     Pkcs1(Hash),
-    Pss {
-        hash: Hash,
-        /// The only parameters that our library takes: a salt as long as the hash, and that hash for the mask too.
-        is_standard: bool,
-    },
+    /// With the length of the salt.
+    Pss(Hash, usize),
     Ecdsa(Hash),
     Dsa(Hash),
     Ed25519,
@@ -57,26 +55,25 @@ impl Verifier {
         Self { left: signatures }
     }
 
+    pub(super) fn is_spent(&self) -> bool {
+        self.left == 0
+    }
+
     pub(super) fn signed(&mut self, subject: &X509, issuer: &X509) -> Signed {
         let scheme = Scheme::of(subject);
         if subject.issuer != issuer.subject || !scheme.suits_key_of(issuer) {
             return Signed::No;
         }
-        let (Some(algorithm), 1..) = (scheme.algorithm_for(issuer), self.left) else {
-            return if differ(subject.issuer_key_id(), issuer.key_id()) {
-                Signed::No
-            } else {
-                Signed::Unknown
-            };
+        let verified = if self.is_spent() {
+            None
+        } else {
+            scheme.verify(subject, issuer)
         };
-        self.left -= 1;
-        let key = UnparsedPublicKey::new(algorithm, issuer.public_key());
-        match key.verify(
-            subject.parsed.tbs_certificate.as_ref(),
-            &subject.parsed.signature_value.data,
-        ) {
-            Ok(()) => Signed::Yes,
-            Err(_) => Signed::No,
+        self.left -= usize::from(verified.is_some());
+        match verified {
+            Some(true) => Signed::Yes,
+            None if !differ(subject.issuer_key_id(), issuer.key_id()) => Signed::Unknown,
+            Some(false) | None => Signed::No,
         }
     }
 }
@@ -86,48 +83,30 @@ pub(super) fn differ(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
 }
 
-/// The name of the certificate's signature hash, if clients have given it up.
-pub(super) fn broken_hash(certificate: &X509) -> Option<&'static str> {
-    match Scheme::of(certificate) {
-        Scheme::Pkcs1(hash)
-        | Scheme::Pss { hash, .. }
-        | Scheme::Ecdsa(hash)
-        | Scheme::Dsa(hash) => match hash {
-            Hash::Md5 => Some("MD5 or an older hash"),
-            Hash::Sha1 => Some("SHA-1"),
-            _ => None,
-        },
-        Scheme::Ed25519 | Scheme::Other => None,
+pub(super) fn broken_hash(certificate: &X509) -> Option<Flaw> {
+    match Scheme::of(certificate).hash()? {
+        Hash::Md5 => Some(Flaw::BrokenHash("MD5 or an older hash")),
+        Hash::Sha1 => Some(Flaw::BrokenHash("SHA-1")),
+        _ => None,
     }
 }
 
-/// Whether an EC key spells out its curve's parameters, where it should name the curve.
-pub(super) fn has_explicit_curve(certificate: &X509) -> bool {
-    key_type(certificate) == EC && curve(certificate).is_none()
+/// Any algorithm but RSA or ECDSA with SHA-256, SHA-384 or SHA-512, and Ed25519. A broken hash has its own check.
+pub(super) fn unlisted_algorithm(certificate: &X509) -> Option<Flaw> {
+    let oid = certificate
+        .parsed
+        .signature_algorithm
+        .algorithm
+        .to_id_string();
+    (Scheme::of(certificate) == Scheme::Other)
+        .then(|| Flaw::SignatureAlgorithm(keys::name_of(&oid).to_owned()))
 }
 
-fn key_type(certificate: &X509) -> String {
-    certificate
-        .parsed
-        .public_key()
-        .algorithm
-        .algorithm
-        .to_id_string()
-}
-
-fn curve(certificate: &X509) -> Option<String> {
-    let parameters = certificate
-        .parsed
-        .public_key()
-        .algorithm
-        .parameters
-        .as_ref()?;
-    let is_named = parameters.tag() == x509_parser::asn1_rs::Tag::Oid;
-    parameters
-        .as_oid()
-        .ok()
-        .filter(|_| is_named)
-        .map(|oid| oid.to_id_string())
+/// An RSA signature is as long as its key, which so shows even when the issuer is left out.
+pub(super) fn by_a_small_key(certificate: &X509) -> Option<Flaw> {
+    let bits = 8 * certificate.parsed.signature_value.data.len();
+    let is_rsa = matches!(Scheme::of(certificate), Scheme::Pkcs1(_) | Scheme::Pss(..));
+    (is_rsa && bits < *keys::RSA_BITS.start()).then_some(Flaw::SignedBySmallKey(bits))
 }
 
 impl Scheme {
@@ -146,7 +125,7 @@ impl Scheme {
             "1.2.840.10045.4.3.3" => Self::Ecdsa(Hash::Sha384),
             "1.2.840.10045.4.3.4" => Self::Ecdsa(Hash::Sha512),
             "1.2.840.10040.4.3" => Self::Dsa(Hash::Sha1),
-            ED25519 => Self::Ed25519,
+            ED25519 if algorithm.parameters.is_none() => Self::Ed25519,
             RSA_PSS => match algorithm.parameters.as_ref().map(RsaSsaPssParams::try_from) {
                 Some(Ok(parameters)) => Self::pss(&parameters),
                 _ => Self::Other,
@@ -156,56 +135,91 @@ impl Scheme {
     }
 
     fn pss(parameters: &RsaSsaPssParams) -> Self {
-        let (hash, length) = match parameters.hash_algorithm_oid().to_id_string().as_str() {
-            "1.3.14.3.2.26" => (Hash::Sha1, 20),
-            "2.16.840.1.101.3.4.2.1" => (Hash::Sha256, 32),
-            "2.16.840.1.101.3.4.2.2" => (Hash::Sha384, 48),
-            "2.16.840.1.101.3.4.2.3" => (Hash::Sha512, 64),
-            _ => (Hash::Other, 0),
+        let hash = match parameters.hash_algorithm_oid().to_id_string().as_str() {
+            "1.3.14.3.2.26" => Hash::Sha1,
+            "2.16.840.1.101.3.4.2.1" => Hash::Sha256,
+            "2.16.840.1.101.3.4.2.2" => Hash::Sha384,
+            "2.16.840.1.101.3.4.2.3" => Hash::Sha512,
+            _ => return Self::Other,
         };
-        let has_one_hash = parameters
-            .mask_gen_algorithm()
-            .is_ok_and(|mask| mask.hash == *parameters.hash_algorithm_oid());
-        Self::Pss {
-            hash,
-            is_standard: has_one_hash && parameters.salt_length() == length,
+        let has_one_hash = parameters.mask_gen_algorithm().is_ok_and(|mask| {
+            mask.mgf.to_id_string() == MGF1 && mask.hash == *parameters.hash_algorithm_oid()
+        });
+        if has_one_hash && parameters.trailer_field() == 1 {
+            Self::Pss(hash, parameters.salt_length() as usize)
+        } else {
+            Self::Other
+        }
+    }
+
+    fn hash(self) -> Option<Hash> {
+        match self {
+            Self::Pkcs1(hash) | Self::Pss(hash, _) | Self::Ecdsa(hash) | Self::Dsa(hash) => {
+                Some(hash)
+            }
+            Self::Ed25519 | Self::Other => None,
         }
     }
 
     fn suits_key_of(self, issuer: &X509) -> bool {
-        let key_type = key_type(issuer);
+        let key_type = issuer.key_type();
         match self {
-            Self::Pkcs1(_) | Self::Pss { .. } => key_type == RSA || key_type == RSA_PSS,
+            Self::Pkcs1(_) | Self::Pss(..) => key_type == RSA || key_type == RSA_PSS,
             Self::Ecdsa(_) => key_type == EC,
             Self::Ed25519 => key_type == ED25519,
             Self::Dsa(_) | Self::Other => true,
         }
     }
 
-    /// `None` unless a failure would prove that the key did not sign. The library also fails for a key size or a
-    /// salt that it does not take, and says the same then.
+    /// `None` for an algorithm or a key that is a defect anyway.
+    fn verify(self, subject: &X509, issuer: &X509) -> Option<bool> {
+        let message = subject.parsed.tbs_certificate.as_ref();
+        let signature = &subject.parsed.signature_value.data;
+        if let Some(algorithm) = self.algorithm_for(issuer) {
+            return Some(
+                UnparsedPublicKey::new(algorithm, issuer.public_key())
+                    .verify(message, signature)
+                    .is_ok(),
+            );
+        }
+        let key = issuer.rsa_key().filter(keys::has_a_usable_exponent)?;
+        let (hash, arc) = match self.hash()? {
+            Hash::Sha256 => (&digest::SHA256, 1),
+            Hash::Sha384 => (&digest::SHA384, 2),
+            Hash::Sha512 => (&digest::SHA512, 3),
+            Hash::Md5 | Hash::Sha1 => return None,
+        };
+        let padding = match self {
+            Self::Pkcs1(_) => Padding::Pkcs1(arc),
+            Self::Pss(_, salt) => Padding::Pss(salt),
+            _ => return None,
+        };
+        keys::RSA_BITS
+            .contains(&issuer.rsa_bits()?)
+            .then(|| rsa::verify(&key, hash, padding, message, signature))
+    }
+
+    /// `None` unless a failure would prove that the key did not sign. The library also fails for a key or a salt that
+    /// it does not take, and says the same then.
     fn algorithm_for(self, issuer: &X509) -> Option<&'static dyn VerificationAlgorithm> {
-        let has_usual_rsa_size = issuer
+        let is_usual_rsa = issuer
             .rsa_bits()
-            .is_some_and(|bits| (2048..=8192).contains(&bits));
+            .is_some_and(|bits| (2048..=8192).contains(&bits))
+            && issuer
+                .rsa_key()
+                .is_some_and(|key| keys::has_a_usable_exponent(&key));
         Some(match self {
-            Self::Pkcs1(hash) if has_usual_rsa_size => match hash {
+            Self::Pkcs1(hash) if is_usual_rsa => match hash {
                 Hash::Sha1 => &aws::RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY,
                 Hash::Sha256 => &aws::RSA_PKCS1_2048_8192_SHA256,
                 Hash::Sha384 => &aws::RSA_PKCS1_2048_8192_SHA384,
                 Hash::Sha512 => &aws::RSA_PKCS1_2048_8192_SHA512,
-                _ => return None,
+                Hash::Md5 => return None,
             },
-            Self::Pss {
-                hash,
-                is_standard: true,
-            } if has_usual_rsa_size => match hash {
-                Hash::Sha256 => &aws::RSA_PSS_2048_8192_SHA256,
-                Hash::Sha384 => &aws::RSA_PSS_2048_8192_SHA384,
-                Hash::Sha512 => &aws::RSA_PSS_2048_8192_SHA512,
-                _ => return None,
-            },
-            Self::Ecdsa(hash) => match (curve(issuer)?.as_str(), hash) {
+            Self::Pss(Hash::Sha256, 32) if is_usual_rsa => &aws::RSA_PSS_2048_8192_SHA256,
+            Self::Pss(Hash::Sha384, 48) if is_usual_rsa => &aws::RSA_PSS_2048_8192_SHA384,
+            Self::Pss(Hash::Sha512, 64) if is_usual_rsa => &aws::RSA_PSS_2048_8192_SHA512,
+            Self::Ecdsa(hash) => match (issuer.curve()?.as_str(), hash) {
                 (P256, Hash::Sha256) => &aws::ECDSA_P256_SHA256_ASN1,
                 (P256, Hash::Sha384) => &aws::ECDSA_P256_SHA384_ASN1,
                 (P256, Hash::Sha512) => &aws::ECDSA_P256_SHA512_ASN1,

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use super::{
-    Digest, Unusable,
+    Digest, Omission, Unusable,
     contents::Contents,
     name::Name,
     signature::{Signed, Verifier},
@@ -23,6 +23,7 @@ static MOZILLA: LazyLock<BySubject> = LazyLock::new(|| {
 #[derive(Default)]
 pub struct Trust {
     bundle: BySubject,
+    pub omissions: Vec<Omission>,
     /// Tells whether a result that was kept is from this bundle.
     pub(super) digest: Option<Digest>,
 }
@@ -35,9 +36,9 @@ pub(super) struct Authority {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BundleError {
-    #[error("it holds no PEM certificate: give it the roots that your clients trust")]
+    #[error("it holds no certificate: give it the roots that your clients trust")]
     Empty,
-    #[error("a PEM block is cut off or damaged: copy it again")]
+    #[error("it is cut off or damaged: copy it again")]
     Damaged,
     #[error("certificate number {0} is damaged: copy it again")]
     Certificate(usize),
@@ -46,14 +47,19 @@ pub enum BundleError {
 }
 
 impl Trust {
-    pub fn with_bundle(pem: &str) -> Result<Self, BundleError> {
-        let contents = match Contents::from_pasted_pem(pem) {
+    /// From a file in any form that a source of CAs may have.
+    pub fn with_bundle(file: impl AsRef<[u8]>) -> Result<Self, BundleError> {
+        let mut contents = match Contents::from_file(file.as_ref(), "") {
             Ok(contents) if !contents.keys.is_empty() => return Err(BundleError::Key),
-            Ok(contents) if contents.certificates.is_empty() => return Err(BundleError::Empty),
             Ok(contents) => contents,
             Err(Unusable::Password) => return Err(BundleError::Key),
+            Err(Unusable::NotACertificate) => return Err(BundleError::Empty),
             Err(_) => return Err(BundleError::Damaged),
         };
+        if contents.certificates.is_empty() {
+            return Err(BundleError::Empty);
+        }
+        let omissions = contents.drop_the_distrusted();
         let mut certificates = Vec::new();
         for (index, bytes) in contents.certificates.iter().enumerate() {
             certificates.push(x509::der_of(bytes).ok_or(BundleError::Certificate(index + 1))?);
@@ -62,6 +68,7 @@ impl Trust {
         certificates.dedup();
         let is_self_signed = |ca: &X509| Verifier::with_limit(1).signed(ca, ca) != Signed::No;
         Ok(Self {
+            omissions,
             digest: Some(Digest::of(&certificates.concat())),
             bundle: by_subject(certificates, is_self_signed),
         })

@@ -25,6 +25,8 @@ pub enum Unusable {
     KeyMismatch,
     #[error("has an RSA key under 2048 bits, which browsers refuse")]
     WeakRsa,
+    #[error("has an RSA key with more than two primes, which kvtls cannot read")]
+    ManyPrimes,
     #[error("has a secp256k1 key, which browsers refuse")]
     Secp256k1,
     #[error("has a private key that is damaged, or neither RSA nor EC on a NIST curve")]
@@ -64,7 +66,7 @@ impl Unusable {
             Self::Damaged | Self::NoCertificate | Self::KeyMismatch => {
                 "upload the whole certificate again with its own key"
             }
-            Self::WeakRsa | Self::Secp256k1 | Self::KeyType => {
+            Self::WeakRsa | Self::ManyPrimes | Self::Secp256k1 | Self::KeyType => {
                 "issue it again with RSA of 2048 bits or more, P-256 or P-384"
             }
         }

@@ -1,13 +1,12 @@
 //! One parsed X.509 certificate, with the questions that the rest of this module asks of it.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use x509_parser::{
     certificate::X509Certificate,
     extensions::{GeneralName, ParsedExtension},
     oid_registry::{OID_CT_LIST_SCT, OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS},
-    public_key::PublicKey,
     time::ASN1Time,
 };
 
@@ -42,6 +41,12 @@ pub(super) fn der_of(bytes: &[u8]) -> Option<Der> {
     x509_parser::parse_x509_certificate(bytes)
         .ok()
         .map(|(_, parsed)| parsed.as_raw().into())
+}
+
+pub(super) fn address_of(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }
 
 impl<'a> X509<'a> {
@@ -80,15 +85,6 @@ impl<'a> X509<'a> {
         self.subject == other.subject && self.public_key() == other.public_key()
     }
 
-    /// The size of an RSA key. The parser's own figure is rounded to bytes, and wrong unless the top bit is set.
-    pub(super) fn rsa_bits(&self) -> Option<usize> {
-        let Ok(PublicKey::RSA(key)) = self.parsed.public_key().parsed() else {
-            return None;
-        };
-        let first = key.modulus.iter().position(|byte| *byte != 0)?;
-        Some((key.modulus.len() - first) * 8 - key.modulus[first].leading_zeros() as usize)
-    }
-
     pub(super) fn extensions(&self) -> impl Iterator<Item = &ParsedExtension<'a>> {
         self.parsed
             .iter_extensions()
@@ -109,6 +105,15 @@ impl<'a> X509<'a> {
             .iter()
             .filter_map(|name| match name {
                 GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+                _ => None,
+            })
+    }
+
+    pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.alternative_names()
+            .iter()
+            .filter_map(|name| match name {
+                GeneralName::IPAddress(bytes) => address_of(bytes),
                 _ => None,
             })
     }

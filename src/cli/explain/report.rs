@@ -199,7 +199,7 @@ impl Findings<'_> {
                 let relative = output::relative(info.expiry(), self.now);
                 format!(
                     "a certificate for {}, valid until {expiry} ({relative})",
-                    listed(&info.names, 5)
+                    listed(&info.all_names(), 5)
                 )
             }
         };

@@ -19,7 +19,8 @@ use crate::{
     text::quoted,
 };
 
-const MAX_EXPIRY_WARNINGS: usize = 5;
+/// Of each kind.
+const MAX_WARNINGS: usize = 5;
 /// Beside a key pair, `ca.crt` needs a memory of its own. No Secret can have this name.
 const BESIDE_A_KEY_PAIR: &str = "/ca.crt";
 
@@ -95,7 +96,11 @@ pub(super) fn conclude(
         } else {
             is_overwritten.then_some(Awaiting::Write)
         },
-        problems: problems.into_iter().chain(expired(found, now)).collect(),
+        problems: problems
+            .into_iter()
+            .chain(expired(found, now))
+            .chain(omitted(found))
+            .collect(),
     };
     Some((status, outcome))
 }
@@ -154,7 +159,7 @@ fn expired(found: &ObservedBundle, now: Timestamp) -> impl Iterator<Item = Probl
         .versions()
         .flat_map(|(uri, version)| version.cas.iter().map(move |ca| (uri, ca)));
     cas.filter(move |(_, ca)| ca.expiry <= now)
-        .take(MAX_EXPIRY_WARNINGS)
+        .take(MAX_WARNINGS)
         .map(|(uri, ca)| {
             CustomProblem::CaExpired {
                 certificate: uri.short(),
@@ -163,6 +168,22 @@ fn expired(found: &ObservedBundle, now: Timestamp) -> impl Iterator<Item = Probl
             }
             .into()
         })
+}
+
+fn omitted(found: &ObservedBundle) -> impl Iterator<Item = Problem> {
+    let omissions = found.versions().flat_map(|(uri, version)| {
+        version
+            .omissions
+            .iter()
+            .map(move |omission| (uri, omission))
+    });
+    omissions.take(MAX_WARNINGS).map(|(uri, omission)| {
+        CustomProblem::Omitted {
+            certificate: uri.short(),
+            omission: omission.clone(),
+        }
+        .into()
+    })
 }
 
 /// A repair gets no Event.

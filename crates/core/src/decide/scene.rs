@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kvtls_x509::{Ca, CaVersion, Certificate, Trust, Usage, Version};
+use kvtls_x509::{CaVersion, Certificate, Trust, Usage, Version};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use testbed::{
@@ -163,10 +163,8 @@ impl Scene {
     }
 
     pub(super) fn set_cas(&mut self, name: &str, answer: Result<&str, VaultFailure>) {
-        let version = |value| CaVersion {
-            id: format!("{:032x}", fastrand::u128(..)),
-            cas: Ca::all_in(value).unwrap(),
-        };
+        let version =
+            |value| CaVersion::read(format!("{:032x}", fastrand::u128(..)), value).unwrap();
         self.cas.insert(
             name.to_owned(),
             answer.map(version).map(Arc::new).map_err(unavailable),

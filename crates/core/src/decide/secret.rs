@@ -204,6 +204,9 @@ fn choice<'a>(
         // Were a Secret with no clients defended, a wrong first upload would keep out the right one.
         holding: if awaits_cutover {
             Holding::BasicsOnly
+        } else if uri.version().is_some() {
+            // A version in the URI is the lasting form of a rollback.
+            observed.settings.holding().max(Holding::OnTheWayBack)
         } else {
             observed.settings.holding()
         },

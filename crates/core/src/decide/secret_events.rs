@@ -1,6 +1,6 @@
 //! The Events for a change to a vault Secret. A repair gets none.
 
-use kvtls_x509::hold::Ruling;
+use kvtls_x509::{LostRoots, hold::Ruling};
 
 use super::{
     Candidate, Event, ObservedSecret, secret,
@@ -41,9 +41,16 @@ pub(super) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec<Event> {
         .as_ref()
         .is_some_and(|before| is_rotation(before, written))
     {
+        let mut note = rotation_note(&slot.secret, before, written, chosen.basis);
+        if let Some(lost) = found
+            .in_place()
+            .and_then(|present| LostRoots::between(present, &written.info))
+        {
+            note += &format!("; it {lost}");
+        }
         events.push(Event {
             reason: Reason::CertificateRotated,
-            note: rotation_note(&slot.secret, before, written, chosen.basis),
+            note,
         });
     }
     if let Some(Judged {

@@ -1,7 +1,7 @@
 //! What can be wrong with a KeyVaultCertificate or KeyVaultCABundle alone.
 
 use jiff::Timestamp;
-use kvtls_x509::{Finding, Unfit, hold::Objection};
+use kvtls_x509::{Finding, Omission, Unfit, hold::Objection};
 
 use super::{Problem, Reason};
 use crate::{
@@ -28,6 +28,11 @@ pub enum CustomProblem {
         certificate: String,
         subject: String,
         at: Timestamp,
+    },
+    #[error("in {}, {omission} of ca.crt", quoted(certificate))]
+    Omitted {
+        certificate: String,
+        omission: Omission,
     },
     #[error("something else keeps overwriting ca.crt")]
     Overwritten,
@@ -58,7 +63,7 @@ impl CustomProblem {
             UriInvalid { .. } | NoUris | NameInvalid { .. } | TemplateInvalid(_) => {
                 Reason::InvalidInput
             }
-            CaExpired { .. } | Unfit(_) => Reason::CertificateInvalid,
+            CaExpired { .. } | Omitted { .. } | Unfit(_) => Reason::CertificateInvalid,
             TargetTaken { .. } | Overwritten => Reason::SecretConflict,
             LeftBehind { .. } => Reason::SecretBorrowed,
         }
@@ -75,6 +80,7 @@ impl CustomProblem {
             CaExpired { .. } => {
                 "take it out of the vault's value, or take that URI out of the spec"
             }
+            Omitted { omission, .. } => omission.fix(),
             Unfit(unfit) => unfit.fix(),
             Overwritten => "find that writer in the target's managedFields, and stop it",
             TargetTaken { .. } => "name another in spec.target, or delete it once nothing needs it",

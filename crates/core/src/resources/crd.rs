@@ -15,7 +15,8 @@ use crate::{health::Verdict, status::Record};
 // The schema refuses what is wrong in any cluster. The planner checks again, and knows this cluster's cloud.
 const URI: &str = r"^https://[^/?#@\s]+/(certificates|secrets)/[-0-9A-Za-z]{1,127}(/[0-9A-Za-z]{32})?/?(\?api-version=[-.0-9A-Za-z]+)?$";
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-const HOST: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+/// A host name, or an IP address.
+const HOST: &str = r"^((\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|[0-9a-f]*:[0-9a-f:.]+)$";
 const LABEL_VALUE: &str = r"^([0-9A-Za-z]([-_.0-9A-Za-z]{0,61}[0-9A-Za-z])?)?$";
 
 /// Where the certificate comes from, and which Secret it goes to.

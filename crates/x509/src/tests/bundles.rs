@@ -9,7 +9,11 @@ use testbed::{
 };
 
 use super::after;
-use crate::{Bundle, BundleFacts, Ca, Certificate, Trust, Unfit, Unusable, Usage};
+use crate::{Bundle, BundleFacts, Ca, CaVersion, Certificate, Trust, Unfit, Unusable, Usage};
+
+fn cas_in(value: &str) -> Result<Vec<Ca>, Unusable> {
+    CaVersion::read(String::new(), value).map(|version| version.cas)
+}
 
 #[test]
 fn no_key_reaches_a_bundle_whatever_the_value_is_like() {
@@ -43,7 +47,7 @@ fn no_key_reaches_a_bundle_whatever_the_value_is_like() {
             4 => value[..rng.usize(..value.len())].to_owned(),
             _ => value,
         };
-        let Ok(cas) = Ca::all_in(&value) else {
+        let Ok(cas) = cas_in(&value) else {
             continue;
         };
         let pem = Bundle::of(&cas, after(0)).unwrap().pem();
@@ -62,7 +66,7 @@ fn a_bundle_has_each_ca_in_date_once_and_in_one_order() {
     let present = pem("present", -DAY, DAY);
     let future = pem("future", DAY, 9 * DAY);
     let expired = pem("expired", -9 * DAY, -DAY);
-    let bundle = |parts: &[&str]| Bundle::of(&Ca::all_in(&parts.concat()).unwrap(), after(0));
+    let bundle = |parts: &[&str]| Bundle::of(&cas_in(&parts.concat()).unwrap(), after(0));
     let one = bundle(&[&present, &expired, &future, &present]).unwrap();
     assert_eq!(one.pem(), future.clone() + &present);
     assert_eq!(bundle(&[&future, &present]).unwrap().facts, one.facts);
@@ -82,16 +86,13 @@ fn a_value_with_no_ca_or_too_many_is_refused() {
         (leaf.key_pem(), Unusable::NoCa),
         (many.concat(), Unusable::TooManyCas),
     ] {
-        assert_eq!(Ca::all_in(&value), Err(cause));
+        assert_eq!(cas_in(&value), Err(cause));
     }
-    let cas: Vec<_> = many
-        .iter()
-        .flat_map(|pem| Ca::all_in(pem).unwrap())
-        .collect();
+    let cas: Vec<_> = many.iter().flat_map(|pem| cas_in(pem).unwrap()).collect();
     assert_eq!(Bundle::of(&cas[..256], after(0)).unwrap().facts.count, 256);
     assert_eq!(Bundle::of(&cas, after(0)).unwrap_err(), Unfit::TooLarge);
     let large = Draft::ca("large").extension(&[1, 2, 3], vec![0; 400_000], false);
-    let large = Ca::all_in(&large.self_signed().pem()).unwrap();
+    let large = cas_in(&large.self_signed().pem()).unwrap();
     assert_eq!(Bundle::of(&large, after(0)).unwrap_err(), Unfit::TooLarge);
 }
 

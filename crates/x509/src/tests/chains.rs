@@ -352,7 +352,15 @@ fn mozillas_roots_are_known_and_pass_every_check() {
             Usage::Server,
             root.validity.not_before.max(after(-8000 * DAY)),
         );
-        assert_eq!(checks::defects(&path), [], "{}", root.subject_text());
+        // The leaf is not really the root's, so it spells the root's name in its own way.
+        let mut defects = checks::defects(&path);
+        defects.retain(|defect| defect.flaw != crate::Flaw::OtherStringType);
+        assert_eq!(
+            (defects, checks::unfit_to_send(&root)),
+            (vec![], None),
+            "{}",
+            root.subject_text()
+        );
     }
 }
 

@@ -1,9 +1,11 @@
 //! Tests that need whole certificates. The testbed makes them.
 
 mod bundles;
+mod ca_files;
 mod chains;
 mod formats;
 mod holds;
+mod oddities;
 mod random;
 
 use std::sync::Arc;
@@ -28,7 +30,7 @@ pub fn info_with(leaf: &Leaf, bundle: &[&Cert]) -> Arc<CertInfo> {
 fn trusting(bundle: &[&Cert]) -> Trust {
     match bundle {
         [] => Trust::default(),
-        _ => Trust::with_bundle(&bundle.iter().map(|ca| ca.pem()).collect::<String>()).unwrap(),
+        _ => Trust::with_bundle(bundle.iter().map(|ca| ca.pem()).collect::<String>()).unwrap(),
     }
 }
 

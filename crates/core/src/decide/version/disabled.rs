@@ -46,7 +46,7 @@ pub(super) fn go_back(choice: &Choice) -> Answer {
 /// It is judged as a renewal, but it may return to the private root that this Secret served before.
 fn is_safe(choice: &Choice, earlier: &Candidate) -> bool {
     let serving = choice.serving();
-    let passes = match choice.compare(serving, earlier, Holding::EveryRegression) {
+    let passes = match choice.compare(serving, earlier, Holding::OnTheWayBack) {
         Ruling::Hold(Objection::OtherRoot { .. }) => {
             !serving.is_some_and(|serving| serving.is_trusted())
         }

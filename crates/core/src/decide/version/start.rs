@@ -88,7 +88,18 @@ impl<'c, 'a> Start<'c, 'a> {
 
     /// What is inherited never replaces working TLS unchecked. Where the Secret has some, this is a renewal of that.
     pub(super) fn offer(&self, version: &Candidate, basis: Basis) -> Answer {
-        match newest::ruling(self.choice, version) {
+        let holding = if basis == Basis::Newest {
+            self.choice.holding
+        } else {
+            self.choice.holding.max(Holding::OnTheWayBack)
+        };
+        match newest::ruling(
+            &Choice {
+                holding,
+                ..*self.choice
+            },
+            version,
+        ) {
             Ruling::Hold(_) if self.is_approved(version) => Answer::pick(
                 Some(version),
                 if basis == Basis::Pinned {
