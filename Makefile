@@ -1,16 +1,17 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-SERVERS := etcd kube-apiserver kube-controller-manager kubectl helm traefik
+SERVERS := etcd kube-apiserver kube-controller-manager kubectl helm traefik nginx
 # The tests mostly wait for servers, so more can run than there are cores.
 THREADS ?= 6
 # The only tests that are ignored are those on other projects' data, which is not in this repository.
-OUTSIDE_DATA := $(addprefix ../shared/,health keyvault renewals)
+OUTSIDE_DATA := $(addprefix ../shared/,health keyvault oddities renewals)
 TEST_FLAGS := --test-threads $(THREADS) $(if $(filter-out $(wildcard $(OUTSIDE_DATA)),$(OUTSIDE_DATA)),,--include-ignored)
 SEEDS ?= 1..20
 RELEASED ?= 8ec09f6 8651c9c
+CHAINS ?= 3000
 FUZZ_SECONDS ?= 180
 
-.PHONY: help tools build demo playground test lint alerts generate dist node packages bench upgrade soak fuzz coverage
+.PHONY: help tools build demo playground test lint alerts generate dist node packages bench upgrade soak interop fuzz coverage
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -29,11 +30,11 @@ playground: tools build ## Start the same servers and stay up, to install kvtls 
 	@target/debug/playground target/debug/kvtls
 
 test: ## Run every test
-	@scripts/tools $(SERVERS) curl lua openssl
+	@scripts/tools $(SERVERS) curl go lua openssl
 	cargo test --locked --workspace --no-fail-fast -- $(TEST_FLAGS)
 
 lint: ## Check formatting, code, dependencies, scripts, the chart and generated files
-	@scripts/tools helm shellcheck cargo-deny actionlint luacheck
+	@scripts/tools helm shellcheck cargo-deny actionlint luacheck go
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -41,6 +42,8 @@ lint: ## Check formatting, code, dependencies, scripts, the chart and generated 
 	scripts/check-layers
 	shellcheck .ci/run scripts/* tests/testbed/src/playground/*.sh $(addprefix tests/testbed/src/bin/node/guest/,init start)
 	actionlint
+	test -z "$$(gofmt -l tests/testbed/src/interop)"
+	CGO_ENABLED=0 GOCACHE=$(CURDIR)/target/go-cache go vet tests/testbed/src/interop/client.go
 	luacheck --quiet --std min --read-globals obj -- config/argocd
 	helm lint --strict --quiet charts/kvtls
 	scripts/generate --check
@@ -76,10 +79,14 @@ upgrade: tools ## Have each released binary fill a cluster, and hand it over to 
 soak: tools build ## Run the fault campaign; SEEDS=7..7 repeats one seed
 	target/debug/soak target/debug/kvtls $(SEEDS)
 
+interop: tools build ## Compare the checks with nginx, Traefik, OpenSSL and Go on CHAINS seeded chains
+	@scripts/tools go openssl
+	target/debug/interop target/debug/kvtls $(CHAINS)
+
 fuzz: ## Fuzz each parser; needs cargo-fuzz
 	@scripts/tools openssl
 	scripts/fuzz $(FUZZ_SECONDS)
 
 coverage: ## Measure the line coverage of src and crates, end-to-end tests included
-	@scripts/tools $(SERVERS) curl lua openssl llvm-cov llvm-profdata
+	@scripts/tools $(SERVERS) curl go lua openssl llvm-cov llvm-profdata
 	scripts/coverage -- $(TEST_FLAGS)

@@ -95,6 +95,7 @@ fn each_kind_of_renewal_gets_the_operators_verdict() {
 #[ignore = "needs outside data"]
 fn outside_renewals_get_their_verdicts() {
     each_gets_its_verdict(renewals::from_folder(&outside_data("renewals").unwrap()));
+    each_gets_its_verdict(renewals::from_folder(&outside_data("oddities").unwrap()));
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod handshakes;
 mod holds;
 mod host_conflicts;
 mod identity;
+mod interop;
 mod issuers;
 mod leader;
 mod migration;

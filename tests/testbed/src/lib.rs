@@ -1,5 +1,5 @@
 //! A place to run kvtls for real, all on loopback: etcd and kube-apiserver, a Key Vault and Entra emulator, Traefik,
-//! and a stand-in for cert-manager. Everything here panics on failure, as a test should.
+//! nginx and a stand-in for cert-manager. Everything here panics on failure, as a test should.
 
 pub mod azure;
 mod bed;
@@ -7,9 +7,11 @@ mod cluster;
 mod crds;
 pub mod forge;
 pub mod hogs;
+pub mod interop;
 mod issuer;
 mod link;
 pub mod manifests;
+mod nginx;
 mod operator;
 pub mod pki;
 pub mod playground;
@@ -31,6 +33,7 @@ pub use bed::Bed;
 pub use cluster::{AuditedWrite, Cluster};
 pub use issuer::Issuer;
 pub use link::Link;
+pub use nginx::Nginx;
 pub use operator::Operator;
 pub use process::{Process, Run, free_port, run, scratch, tool};
 pub use rest::{Api, Refusal};

@@ -24,7 +24,7 @@ pub fn seconds_since_start() -> i64 {
     start().elapsed().unwrap().as_secs().try_into().unwrap()
 }
 
-pub(crate) fn date(seconds_from_start: i64) -> OffsetDateTime {
+pub fn date(seconds_from_start: i64) -> OffsetDateTime {
     OffsetDateTime::from(start()) + Duration::seconds(seconds_from_start)
 }
 

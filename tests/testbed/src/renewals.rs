@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use crate::{
     forge::{Cert, Draft, Key},
-    pki::{DAY, Leaf},
+    interop::{self, der, twists::Twist},
+    pki::{DAY, Leaf, to_pem},
     run, scratch, tool,
 };
 
@@ -39,7 +40,7 @@ pub enum Verdict {
     Publish,
 }
 
-/// One JSON file for each.
+/// One JSON file for each. Those that start with `bundle-` are about something else.
 pub fn from_folder(folder: &Path) -> Vec<Renewal> {
     let read = |path: &Path| {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
@@ -48,9 +49,19 @@ pub fn from_folder(folder: &Path) -> Vec<Renewal> {
             ..serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
         }
     };
-    fs::read_dir(folder)
+    let paths = fs::read_dir(folder)
         .unwrap()
-        .map(|entry| read(&entry.unwrap().path()))
+        .map(|entry| entry.unwrap().path());
+    paths
+        .filter(|path| {
+            !path
+                .file_name()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .starts_with("bundle-")
+        })
+        .map(|path| read(&path))
         .collect()
 }
 
@@ -89,7 +100,52 @@ pub fn generated() -> Vec<Renewal> {
             .into_iter()
             .map(|(name, next)| renewal(Verdict::Publish, name, next, "")),
     )
+    .chain(handmade())
     .collect()
+}
+
+/// What enterprise CAs have been seen to issue. Each twist is at a position in a chain of three, counted from the root.
+fn handmade() -> impl Iterator<Item = Renewal> {
+    let renewal = |(twist, at, cause): (&str, usize, &'static str)| {
+        let mut plain = interop::Draft::new(HOSTS[0], 3);
+        plain.names.push(der::item(der::DNS, HOSTS[1]));
+        let present = plain.sign();
+        Renewal {
+            name: twist.to_owned(),
+            next: plain.twisted(Twist::named(twist), at).sign().pem(),
+            root: to_pem("CERTIFICATE", &present.root),
+            present: present.pem(),
+            hosts: HOSTS.map(str::to_owned).into(),
+            verdict: if cause.is_empty() {
+                Verdict::Publish
+            } else {
+                Verdict::Hold
+            },
+            cause,
+        }
+    };
+    [
+        ("specified-ecdsa", 2, "is signed with specifiedECDSA"),
+        (
+            "empty-address-constraint",
+            1,
+            "constraint for an IP address, which is empty",
+        ),
+        ("p-192", 1, "a key on the curve P-192"),
+        (
+            "printable-underscore",
+            1,
+            "the character \"_\" within a PrintableString",
+        ),
+        ("dns-utf8", 2, "the malformed alternative name"),
+        ("uri-with-space", 2, "the malformed alternative name"),
+        ("policy-twice", 2, "the policy \"1.2.3\" twice"),
+        ("rsa-exponent-33-bits", 2, "an RSA exponent of 33 bits"),
+        ("cross-signed-by-rsa-1024", 2, ""),
+        ("cross-signed-with-sha1", 2, ""),
+    ]
+    .into_iter()
+    .map(renewal)
 }
 
 fn leaf() -> Draft {
@@ -144,6 +200,11 @@ impl Authority {
                 "expired",
                 self.issue(leaf().valid(-9 * DAY, -DAY)),
                 "expired at",
+            ),
+            (
+                "an-hour-left",
+                self.issue(leaf().valid(-90 * DAY, DAY / 24)),
+                "which is soon, and before the present one does",
             ),
             (
                 "early",
@@ -306,6 +367,11 @@ impl Authority {
         .ok();
         vec![
             ("plain", plain.pfx()),
+            ("six-days", self.issue(leaf().valid(-3600, 6 * DAY)).pem()),
+            (
+                "forty-seven-days",
+                self.issue(leaf().valid(-3600, 47 * DAY)).pem(),
+            ),
             ("rsa", self.issue(leaf().key(Key::rsa(1))).pem()),
             (
                 "more-names",

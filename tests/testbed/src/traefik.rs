@@ -1,10 +1,13 @@
 //! Traefik as the ingress controller, and a client that verifies what it serves.
 
+use serde_json::json;
 use std::{
     fs,
     io::{Read, Write},
     net::TcpStream,
+    path::Path,
     path::PathBuf,
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -48,6 +51,21 @@ impl Traefik {
         Self::start(bed, "kubernetescrd")
     }
 
+    /// With no cluster. Each folder has a `tls.crt` and a `tls.key`.
+    pub fn for_files(folders: &[&Path]) -> Self {
+        let pair = |folder: &&Path| json!({"certFile": folder.join("tls.crt"), "keyFile": folder.join("tls.key")});
+        let config = scratch("traefik").join("certificates.yaml");
+        fs::write(
+            &config,
+            json!({"tls": {"certificates": Vec::from_iter(folders.iter().map(pair))}}).to_string(),
+        )
+        .unwrap();
+        Self::run(
+            tool("traefik").arg(format!("--providers.file.filename={}", config.display())),
+            free_port(),
+        )
+    }
+
     /// For all three, in every namespace.
     pub fn for_everything(bed: &Bed) -> Self {
         let providers = ["kubernetesingress", "kubernetesgateway", "kubernetescrd"];
@@ -86,8 +104,11 @@ impl Traefik {
             "KUBECONFIG",
             bed.cluster.kubeconfig("admin", &bed.namespace, api_port),
         );
+        Self::run(command.args(flags), port)
+    }
+
+    fn run(command: &mut Command, port: u16) -> Self {
         command.arg(format!("--entrypoints.websecure.address=127.0.0.1:{port}"));
-        command.args(flags);
         command.args([
             "--providers.providersthrottleduration=50ms",
             "--global.checknewversion=false",
@@ -95,7 +116,7 @@ impl Traefik {
         ]);
         Self {
             port,
-            process: Process::start(&mut command),
+            process: Process::start(command),
         }
     }
 
