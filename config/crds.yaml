@@ -149,13 +149,13 @@ spec:
                       nullable: true
                       type: integer
                     reason:
-                      description: The verdict.
+                      description: The verdict, or InvalidInput for Stalled.
                       type: string
                     status:
-                      description: True when Healthy, Unknown when Progressing, and False when Degraded.
+                      description: Ready is True when Healthy, Unknown when Progressing, and False when Degraded.
                       type: string
                     type:
-                      description: Ready.
+                      description: Ready, or Stalled while only an edit of the resource can help.
                       type: string
                   required:
                   - lastTransitionTime
@@ -420,13 +420,13 @@ spec:
                       nullable: true
                       type: integer
                     reason:
-                      description: The verdict.
+                      description: The verdict, or InvalidInput for Stalled.
                       type: string
                     status:
-                      description: True when Healthy, Unknown when Progressing, and False when Degraded.
+                      description: Ready is True when Healthy, Unknown when Progressing, and False when Degraded.
                       type: string
                     type:
-                      description: Ready.
+                      description: Ready, or Stalled while only an edit of the resource can help.
                       type: string
                   required:
                   - lastTransitionTime

@@ -11,6 +11,7 @@ use kube::{
 };
 use kvtls_core::{
     key::Key,
+    problem::VaultFailure,
     resources::{self, ApiType, FIELD_MANAGER, Guarded, Kind, Object, Untyped},
     text,
 };
@@ -322,7 +323,7 @@ impl Cluster {
 #[async_trait::async_trait]
 impl AccountTokens for Cluster {
     /// A token for a ServiceAccount, with the shortest life that Kubernetes grants.
-    async fn token(&self, account: &Key, audience: &str) -> Result<String, String> {
+    async fn token(&self, account: &Key, audience: &str) -> Result<String, VaultFailure> {
         let spec = json!({"audiences": [audience], "expirationSeconds": 600});
         let body =
             json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
@@ -333,10 +334,17 @@ impl AccountTokens for Cluster {
             &PostParams::default(),
             body.to_string().into(),
         );
-        let reply: Untyped = self
-            .send(request)
-            .await
-            .map_err(|error| error.to_string())?;
+        let reply: Untyped = self.send(request).await.map_err(|error| {
+            let service_account = account.name().to_owned();
+            if error.is_forbidden() {
+                VaultFailure::AccountNotGranted(service_account)
+            } else {
+                VaultFailure::TokenRequest {
+                    service_account,
+                    cause: error.to_string(),
+                }
+            }
+        })?;
         Ok(reply.status["token"]
             .as_str()
             .unwrap_or_default()

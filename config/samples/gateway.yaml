@@ -8,8 +8,6 @@ metadata:
     kubernetes.azure.com/tls-cert-keyvault-uri: https://shop-vault.vault.azure.net/certificates/web
 spec:
   gatewayClassName: approuting-istio
-  allowedListeners:
-    namespaces: {from: Same}
   listeners:
     # No tls block: the CRD refuses one with neither references nor options.
     - name: shop
@@ -25,18 +23,3 @@ spec:
         mode: Terminate
         options:
           kubernetes.azure.com/tls-cert-keyvault-uri: https://shop-vault.vault.azure.net/certificates/api
----
-apiVersion: gateway.networking.k8s.io/v1
-kind: ListenerSet
-metadata:
-  name: blog
-  annotations:
-    kubernetes.azure.com/tls-cert-keyvault-managed: "true"
-    kubernetes.azure.com/tls-cert-keyvault-uri: https://blog-vault.vault.azure.net/certificates/blog
-spec:
-  parentRef: {name: edge}
-  listeners:
-    - name: blog
-      protocol: HTTPS
-      port: 443
-      hostname: blog.example.com

@@ -12,6 +12,7 @@ mod inferred;
 mod input;
 mod installed;
 mod inventory;
+mod no_proxy;
 mod output;
 mod plan;
 mod refresh;
@@ -128,6 +129,7 @@ impl From<ApiError> for Failure {
 
 /// The whole program.
 pub fn main() -> ExitCode {
+    no_proxy::tidy();
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = Path::new(&program)
         .file_stem()

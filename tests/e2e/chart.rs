@@ -256,6 +256,42 @@ fn under_the_rights_of_release_0_2_0_a_new_secret_goes_by_the_others() {
 }
 
 #[test]
+fn keep_tls_has_the_api_version_of_the_kubernetes_that_it_is_rendered_for() {
+    for (kubernetes, version) in [("1.35.4", "v1beta1"), ("1.36.0", "v1")] {
+        let mut helm = tool("helm");
+        helm.args([
+            "template",
+            "--set=admissionPolicy.keepTls=true",
+            "--show-only=templates/keep-tls.yaml",
+            "--kube-version",
+            kubernetes,
+        ]);
+        let rendered = parse(&run(helm.arg(project("charts/kvtls")), "").ok());
+        assert_eq!(
+            rendered[0]["apiVersion"],
+            format!("admissionregistration.k8s.io/{version}")
+        );
+    }
+}
+
+#[test]
+fn a_service_account_that_the_chart_leaves_out_is_told_so() {
+    let home = own_bed();
+    let values = basics()
+        .with(&["requireServiceAccount"], true)
+        .with(&["rbac", "serviceAccountNames"], json!(["reader"]));
+    install(&home, &values).ok();
+    let _operator = Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
+    home.create(&named("ServiceAccount", "other").annotated(CLIENT_ID, OPERATOR));
+    home.create(&web().annotated(ACCOUNT, "other"));
+    let warning = home.wait_for_event("web", "CertificateUnavailable", "rbac.serviceAccountNames");
+    assert!(
+        warning.starts_with(r#"kvtls may not sign in as ServiceAccount "other":"#),
+        "{warning}"
+    );
+}
+
+#[test]
 fn a_ca_bundle_from_values_reaches_the_operator_and_explain() {
     let (bed, bundle) = (own_bed(), json!({"pem": pki::root_pem()}));
     install(
@@ -463,6 +499,7 @@ fn the_plain_manifests_and_the_samples_apply() {
         "ingress-host-overrides",
         "ingress-service-account",
         "gateway",
+        "listener-set",
         "certificate",
         "mutual-tls",
     ] {

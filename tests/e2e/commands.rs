@@ -397,3 +397,11 @@ fn status_finds_a_parent_outside_the_selector_names_what_is_unmanaged_and_ends_w
     wait_until("the watch to end", || watch.try_wait().unwrap().is_some());
     assert!(watch.wait().unwrap().success());
 }
+
+#[test]
+fn an_empty_item_in_no_proxy_is_no_error() {
+    let bed = bed();
+    for no_proxy in ["127.0.0.1,", ",127.0.0.1", "a.test, ,127.0.0.1"] {
+        run(bed.pod("admin").env("NO_PROXY", no_proxy).arg("status"), "").ok();
+    }
+}

@@ -68,6 +68,22 @@ fn a_default_certificate_rotates_and_a_ca_rolls_over_with_no_failed_handshake() 
         || [&old, &new, &strange].map(is_accepted),
         [true, false, false],
     );
+    // The last step of docs/resources.md, "Mutual TLS".
+    let resolve = format!("{HOST}:443:{}", traefik.address());
+    let without_a_certificate = run(
+        tool("curl").args([
+            "--insecure",
+            "--silent",
+            "--show-error",
+            "--noproxy",
+            "*",
+            "--connect-to",
+            &resolve,
+            &format!("https://{HOST}"),
+        ]),
+        "",
+    );
+    assert!(without_a_certificate.complains("certificate required").code != Some(0));
     let api = Api::clone(&bed);
     let client = traefik.visit_as(move || api.get("Secret", "client"), HOST);
 

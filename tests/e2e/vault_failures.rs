@@ -25,6 +25,16 @@ fn each_failure_has_its_own_advice() {
             Fault::Forbidden("ForbiddenByConnection"),
             "private endpoint",
         ),
+        (
+            Fault::Forbidden("ForbiddenByNsp"),
+            "network security perimeter",
+        ),
+        (Fault::SubscriptionDisabled, "enable the subscription"),
+        (
+            Fault::Forbidden("SomethingNew"),
+            r#"(403 Forbidden, "SomethingNew"): look that request up"#,
+        ),
+        (Fault::Claims, "Conditional Access"),
         (Fault::Status(401), "the vault's own tenant"),
         (Fault::Status(503), "ServiceUnavailable"),
         (Fault::Body(leaf.pem()), "not one that Key Vault gives"),
@@ -62,6 +72,63 @@ fn each_failure_has_its_own_advice() {
         1,
         "a standing Warning is sent once"
     );
+}
+
+#[test]
+fn a_claims_challenge_gets_one_new_token() {
+    let bed = bed();
+    let _running = serving(&bed, &[]);
+    bed.azure.issue("other", &[HOST]);
+    bed.create(&ingress("other", &["other.example.com"]).managed("other"));
+    bed.azure.wait_for_reads("other", 1);
+    bed.azure.state().revoke_tokens();
+    for (certificate, secret) in [("web", SECRET), ("other", "keyvault-other")] {
+        bed.wait_for_secret(
+            secret,
+            &bed.azure.issue(certificate, &[HOST, "other.example.com"]),
+        );
+    }
+    assert_eq!(bed.azure.state().sign_ins.len(), 2);
+    assert!(!bed.has_event("web", "CertificateUnavailable", ""));
+}
+
+#[test]
+fn entra_failing_to_reach_the_issuer_is_an_outage_and_writes_nothing() {
+    let bed = bed();
+    let (operator, _) = serving(&bed, &[]);
+    operator.settle();
+    operator.stop();
+    let writes = bed.writes();
+    bed.azure.state().sign_in_error = Some(50166);
+    let operator = bed.operator(&[]);
+    for code in [50166, 501661, 90061] {
+        bed.azure.state().sign_in_error = Some(code);
+        let warning =
+            bed.wait_for_event("web", "CertificateUnavailable", &format!("AADSTS{code}:"));
+        assert!(
+            warning.contains("could not reach this cluster's issuer"),
+            "{warning}"
+        );
+    }
+    operator.settle();
+    assert_eq!(bed.writes(), writes);
+}
+
+#[test]
+fn a_certificate_whose_first_issuance_is_pending_is_waited_for() {
+    let bed = bed();
+    let leaf = bed.azure.issue("web", &[HOST]);
+    bed.azure.disable_newest("web");
+    let _operator = bed.operator(&[]);
+    bed.create(&web());
+    bed.wait_for_event(
+        "web",
+        "CertificateUnavailable",
+        "until its first issuance is complete",
+    );
+    bed.azure
+        .set_enabled("web", &bed.azure.versions("web")[0], true);
+    bed.wait_for_secret(SECRET, &leaf);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 {{- /* Carries a managed object's TLS through an update that leaves it out. If anything goes wrong, the update goes ahead. */ -}}
 {{- if .Values.admissionPolicy.keepTls }}
-{{- $version := ternary "v1" "v1beta1" (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") }}
+{{- /* Offline, as in `helm template`, Helm knows no kinds, and has only --kube-version to go by. */}}
+{{- $isServed := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
+{{- $version := ternary "v1" "v1beta1" (or $isServed (semverCompare ">=1.36-0" .Capabilities.KubeVersion.Version)) }}
 {{- $rules := dict
   "ingress" (dict "apiGroups" (list "networking.k8s.io") "resources" (list "ingresses"))
   "gateway" (dict "apiGroups" (list "gateway.networking.k8s.io") "resources" (list "gateways" "listenersets")) }}

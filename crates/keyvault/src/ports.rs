@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kvtls_core::{key::Key, resources::ServiceAccount};
+use kvtls_core::{key::Key, problem::VaultFailure, resources::ServiceAccount};
 
 /// Those that the cluster has now.
 pub trait ServiceAccounts: Sync {
@@ -12,7 +12,7 @@ pub trait ServiceAccounts: Sync {
 /// Gets the tokens with which a ServiceAccount proves its identity to Entra.
 #[async_trait::async_trait]
 pub trait AccountTokens: Send + Sync {
-    async fn token(&self, account: &Key, audience: &str) -> Result<String, String>;
+    async fn token(&self, account: &Key, audience: &str) -> Result<String, VaultFailure>;
 }
 
 pub trait RequestMetrics: Send + Sync {

@@ -10,6 +10,7 @@ use azure_security_keyvault_secrets::{
     SecretClient, SecretClientOptions, models::SecretClientGetSecretOptions,
 };
 use kvtls_core::{problem::VaultFailure, source::CertificateUri};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -19,12 +20,14 @@ use super::{Credential, RateLimiter, rate_limiter::ReadPermit, transport::failur
 
 /// Every cloud has this one. The sovereign clouds can lag behind the SDK's default.
 const API_VERSION: &str = "7.4";
+const SUBSCRIPTION_DISABLED: &str = "subscription associated with this vault has been disabled";
 /// For the whole of one read, signing in included.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// A `SecretClient` starts with an anonymous request for the 401 challenge, so one is kept and reused.
 pub(super) struct Reader {
-    client: SecretClient,
+    client: Mutex<Arc<SecretClient>>,
+    client_options: ClientOptions,
     credential: Arc<Credential>,
     pub rate_limiter: Arc<RateLimiter>,
 }
@@ -48,15 +51,10 @@ impl Reader {
         rate_limiter: Arc<RateLimiter>,
         client_options: ClientOptions,
     ) -> Result<Self, VaultFailure> {
-        let options = SecretClientOptions {
-            api_version: API_VERSION.to_owned(),
-            client_options,
-            ..Default::default()
-        };
-        let client = SecretClient::new(endpoint, credential.clone(), Some(options))
-            .map_err(|error| failure_in(&error))?;
+        let client = Mutex::new(client(endpoint, &credential, &client_options)?);
         Ok(Self {
             client,
+            client_options,
             credential,
             rate_limiter,
         })
@@ -72,6 +70,20 @@ impl Reader {
         uri: &CertificateUri,
         _turn: &ReadPermit,
     ) -> Result<Fetched, VaultFailure> {
+        match self.read_once(uri).await {
+            Err(VaultFailure::ClaimsChallenge) => {
+                self.credential.forget_its_token().await;
+                // The client has its own copy of the token.
+                *self.client.lock() =
+                    client(&uri.endpoint(), &self.credential, &self.client_options)?;
+                self.read_once(uri).await
+            }
+            result => result,
+        }
+    }
+
+    async fn read_once(&self, uri: &CertificateUri) -> Result<Fetched, VaultFailure> {
+        let client = self.client.lock().clone();
         self.rate_limiter.check()?;
         let secret_version = uri.version().map(str::to_owned);
         let options = SecretClientGetSecretOptions {
@@ -79,7 +91,7 @@ impl Reader {
             ..Default::default()
         };
         let (code, result) =
-            match timeout(DEADLINE, self.client.get_secret(uri.name(), Some(options))).await {
+            match timeout(DEADLINE, client.get_secret(uri.name(), Some(options))).await {
                 Ok(Ok(response)) => {
                     self.rate_limiter.succeeded();
                     (
@@ -130,7 +142,16 @@ impl Reader {
             (403, "ForbiddenByFirewall") => VaultFailure::Firewall,
             (403, "ForbiddenByConnection") => VaultFailure::PrivateEndpoint,
             (403, "SecretDisabled") => VaultFailure::Disabled,
-            (403, _) => VaultFailure::Forbidden,
+            (403, "ForbiddenByNsp") => VaultFailure::Perimeter,
+            // It has no code of its own.
+            (403, _)
+                if body["error"]["message"]
+                    .as_str()
+                    .is_some_and(|message| message.contains(SUBSCRIPTION_DISABLED)) =>
+            {
+                VaultFailure::SubscriptionDisabled
+            }
+            (403, code) => VaultFailure::Forbidden((!code.is_empty()).then(|| code.to_owned())),
             (404, _) => VaultFailure::NotFound,
             (429, _) => {
                 let seconds = reply
@@ -145,6 +166,21 @@ impl Reader {
             },
         }
     }
+}
+
+fn client(
+    endpoint: &str,
+    credential: &Arc<Credential>,
+    options: &ClientOptions,
+) -> Result<Arc<SecretClient>, VaultFailure> {
+    let options = SecretClientOptions {
+        api_version: API_VERSION.to_owned(),
+        client_options: options.clone(),
+        ..Default::default()
+    };
+    SecretClient::new(endpoint, credential.clone(), Some(options))
+        .map(Arc::new)
+        .map_err(|error| failure_in(&error))
 }
 
 fn fetched(body: &[u8]) -> Result<Fetched, VaultFailure> {

@@ -32,6 +32,8 @@ use crate::AccountTokens;
 const AUDIENCE: &str = "api://AzureADTokenExchange";
 /// How long one failed sign-in answers for all the certificates that share the identity.
 const FAILURE_HOLD: Duration = Duration::from_secs(1);
+/// The least time between two tokens that a vault has asked for.
+const RENEWAL_HOLD: Duration = Duration::from_mins(1);
 
 pub(super) struct SignIn {
     http: Http,
@@ -51,12 +53,60 @@ pub enum SetupError {
 }
 
 /// The SDK's credentials reuse a token until it nears expiry, but do not remember a failure. This one does.
-#[derive(Debug)]
 pub(super) struct Credential {
     pub client_id: String,
     subject: Option<String>,
+    /// They cannot be told to forget a token either, so it takes a new one to get another.
+    make: Box<MakeCredential>,
+    state: Mutex<State>,
+}
+
+type MakeCredential = dyn Fn() -> azure_core::Result<Arc<dyn TokenCredential>> + Send + Sync;
+
+struct State {
     inner: Arc<dyn TokenCredential>,
-    failed: Mutex<Option<(Instant, VaultFailure)>>,
+    failed: Option<(Instant, VaultFailure)>,
+    renewed: Option<Instant>,
+}
+
+impl Credential {
+    fn new(
+        client_id: String,
+        subject: Option<String>,
+        make: Box<MakeCredential>,
+    ) -> azure_core::Result<Arc<Self>> {
+        let state = Mutex::new(State {
+            inner: make()?,
+            failed: None,
+            renewed: None,
+        });
+        Ok(Arc::new(Self {
+            client_id,
+            subject,
+            make,
+            state,
+        }))
+    }
+
+    /// All the certificates that share the identity are challenged at about one time, and one new token serves them all.
+    pub(super) async fn forget_its_token(&self) {
+        let mut state = self.state.lock().await;
+        if state.renewed.is_none_or(|at| at.elapsed() > RENEWAL_HOLD)
+            && let Ok(inner) = (self.make)()
+        {
+            *state = State {
+                inner,
+                failed: None,
+                renewed: Some(Instant::now()),
+            };
+        }
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Credential({})", self.client_id)
+    }
 }
 
 impl SignIn {
@@ -91,17 +141,13 @@ impl SignIn {
             tokens,
             operator: None,
         };
-        let options = Some(ClientSecretCredentialOptions {
-            client_options: sign_in.options(),
-        });
-        let inner =
-            ClientSecretCredential::new("tenant", "operator".into(), "secret".into(), options);
-        sign_in.operator = Some(Arc::new(Credential {
-            client_id: "operator".into(),
-            subject: None,
-            inner: inner.unwrap(),
-            failed: Mutex::default(),
-        }));
+        let make = with_a_secret(
+            "tenant".into(),
+            "operator".into(),
+            "secret".into(),
+            sign_in.options(),
+        );
+        sign_in.operator = Some(Credential::new("operator".into(), None, make).unwrap());
         sign_in
     }
 
@@ -133,48 +179,44 @@ impl SignIn {
         let needed = |by, name| variable(name).ok_or(SetupError::Incomplete(by, name));
         // The webhook mounts a token even when the ServiceAccount has no client id.
         let has_token = variable("AZURE_FEDERATED_TOKEN_FILE").is_some() && client_id.is_some();
-        let (method, inner): (_, Arc<dyn TokenCredential>) = if has_token {
+        let (method, make): (_, Box<MakeCredential>) = if has_token {
             needed("AZURE_FEDERATED_TOKEN_FILE", "AZURE_TENANT_ID")?;
-            let credential_options = ClientAssertionCredentialOptions { client_options };
-            let options = WorkloadIdentityCredentialOptions {
-                credential_options,
-                ..Default::default()
+            let make = move || {
+                let credential_options = ClientAssertionCredentialOptions {
+                    client_options: client_options.clone(),
+                };
+                let options = WorkloadIdentityCredentialOptions {
+                    credential_options,
+                    ..Default::default()
+                };
+                Ok(WorkloadIdentityCredential::new(Some(options))? as _)
             };
-            (
-                "workload identity",
-                WorkloadIdentityCredential::new(Some(options))?,
-            )
+            ("workload identity", Box::new(make))
         } else if let Some(secret) = variable("AZURE_CLIENT_SECRET") {
             let [tenant, client] =
                 ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"].map(|id| needed("AZURE_CLIENT_SECRET", id));
-            let options = Some(ClientSecretCredentialOptions { client_options });
             (
                 "client secret",
-                ClientSecretCredential::new(&tenant?, client?, secret.into(), options)?,
+                with_a_secret(tenant?, client?, secret, client_options),
             )
         } else if may_use_node {
             let user_assigned_id = client_id.clone().map(UserAssignedId::ClientId);
             let client_options = Http::new(true)?.for_sign_in().into_options();
-            let options = ManagedIdentityCredentialOptions {
-                user_assigned_id,
-                client_options,
+            let make = move || {
+                let options = ManagedIdentityCredentialOptions {
+                    user_assigned_id: user_assigned_id.clone(),
+                    client_options: client_options.clone(),
+                };
+                Ok(ManagedIdentityCredential::new(Some(options))? as _)
             };
-            (
-                "managed identity",
-                ManagedIdentityCredential::new(Some(options))?,
-            )
+            ("managed identity", Box::new(make))
         } else {
             tracing::warn!("kvtls has no Azure identity of its own");
             return Ok(None);
         };
         let client_id = client_id.unwrap_or_else(|| "of the node".to_owned());
         tracing::info!(method, client_id, "Azure identity");
-        Ok(Some(Arc::new(Credential {
-            client_id,
-            subject: None,
-            inner,
-            failed: Mutex::default(),
-        })))
+        Ok(Some(Credential::new(client_id, None, make)?))
     }
 
     fn account_credential(
@@ -186,19 +228,40 @@ impl SignIn {
             tokens: self.tokens.clone(),
             account: account.key.clone(),
         };
-        let options = Some(ClientAssertionCredentialOptions {
-            client_options: self.options(),
-        });
-        let inner =
-            ClientAssertionCredential::new(tenant_id, client_id.clone(), assertion, options)
-                .map_err(|error| VaultFailure::Network(text::with_causes(&error)))?;
-        Ok(Arc::new(Credential {
-            client_id,
-            subject: Some(account.subject()),
-            inner,
-            failed: Mutex::default(),
-        }))
+        let (client, client_options) = (client_id.clone(), self.options());
+        let make = move || {
+            let options = Some(ClientAssertionCredentialOptions {
+                client_options: client_options.clone(),
+            });
+            Ok(ClientAssertionCredential::new(
+                tenant_id.clone(),
+                client.clone(),
+                assertion.clone(),
+                options,
+            )? as _)
+        };
+        Credential::new(client_id, Some(account.subject()), Box::new(make))
+            .map_err(|error| VaultFailure::Network(text::with_causes(&error)))
     }
+}
+
+fn with_a_secret(
+    tenant: String,
+    client: String,
+    secret: String,
+    client_options: ClientOptions,
+) -> Box<MakeCredential> {
+    Box::new(move || {
+        let options = Some(ClientSecretCredentialOptions {
+            client_options: client_options.clone(),
+        });
+        Ok(ClientSecretCredential::new(
+            &tenant,
+            client.clone(),
+            secret.clone().into(),
+            options,
+        )?)
+    })
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -215,31 +278,29 @@ impl TokenCredential for Credential {
         scopes: &[&str],
         options: Option<TokenRequestOptions<'_>>,
     ) -> azure_core::Result<AccessToken> {
-        let mut failed = self.failed.lock().await;
+        let State { inner, failed, .. } = &mut *self.state.lock().await;
         if let Some((_, failure)) = failed
             .as_ref()
             .filter(|(at, _)| at.elapsed() < FAILURE_HOLD)
         {
             return Err(carry(failure.clone()));
         }
-        self.inner
-            .get_token(scopes, options)
-            .await
-            .map_err(|error| {
-                let failure = match failure_in(&error) {
-                    VaultFailure::SignIn { cause, .. } => VaultFailure::SignIn {
-                        cause,
-                        subject: self.subject.clone(),
-                    },
-                    other => other,
-                };
-                *failed = Some((Instant::now(), failure.clone()));
-                carry(failure)
-            })
+        inner.get_token(scopes, options).await.map_err(|error| {
+            let failure = match failure_in(&error) {
+                VaultFailure::SignIn { cause, .. } => VaultFailure::SignIn {
+                    cause,
+                    subject: self.subject.clone(),
+                },
+                other => other,
+            };
+            *failed = Some((Instant::now(), failure.clone()));
+            carry(failure)
+        })
     }
 }
 
 /// Proves a ServiceAccount's identity to Entra.
+#[derive(Clone)]
 struct AccountToken {
     tokens: Arc<dyn AccountTokens>,
     account: Key,
@@ -257,13 +318,7 @@ impl ClientAssertion for AccountToken {
         self.tokens
             .token(&self.account, AUDIENCE)
             .await
-            .map_err(|cause| {
-                let service_account = self.account.name().to_owned();
-                carry(VaultFailure::TokenRequest {
-                    service_account,
-                    cause,
-                })
-            })
+            .map_err(carry)
     }
 }
 

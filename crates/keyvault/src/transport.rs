@@ -4,12 +4,17 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use azure_core::{
     error::ErrorKind,
-    http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport},
+    http::{
+        AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport,
+        headers::WWW_AUTHENTICATE,
+    },
 };
 use kvtls_core::{problem::VaultFailure, text};
 use serde_json::Value;
 
 const MAX_REPLY: usize = 1 << 20;
+/// Entra sends these as refusals, but they say that its own request to the cluster's issuer failed.
+const ISSUER_UNREACHABLE: [&str; 3] = ["AADSTS50166", "AADSTS501661", "AADSTS90061"];
 
 #[derive(Clone, Debug)]
 pub(super) struct Http {
@@ -93,6 +98,13 @@ impl HttpClient for Http {
         if self.is_for_sign_in && !status.is_success() {
             return Err(carry(sign_in_failure(status.into(), &body)));
         }
+        // The SDK takes every challenge for the first, and would answer this one with the same token.
+        let challenge = headers.get_optional_str(&WWW_AUTHENTICATE);
+        if u16::from(status) == 401
+            && challenge.is_some_and(|challenge| challenge.contains("claims="))
+        {
+            return Err(carry(VaultFailure::ClaimsChallenge));
+        }
         Ok(AsyncRawResponse::from_bytes(status, headers, body))
     }
 }
@@ -106,9 +118,14 @@ fn sign_in_failure(status: u16, body: &[u8]) -> VaultFailure {
                 .split("Trace ID")
                 .next()
                 .and_then(|start| start.lines().next());
-            VaultFailure::SignIn {
-                cause: text::excerpt(cause.unwrap_or_default()),
-                subject: None,
+            let cause = text::excerpt(cause.unwrap_or_default());
+            if ISSUER_UNREACHABLE.contains(&cause.split(':').next().unwrap_or_default()) {
+                VaultFailure::IssuerUnreachable(cause)
+            } else {
+                VaultFailure::SignIn {
+                    cause,
+                    subject: None,
+                }
             }
         }
         _ => VaultFailure::Network(format!("the sign-in service answered {status}")),

@@ -6,6 +6,7 @@ use super::Observed;
 use crate::{
     health::{Health, Verdict},
     plan::Plan,
+    problem::Reason,
     resources::{
         Object, Patch,
         crd::{Condition, Status},
@@ -32,14 +33,22 @@ pub(super) fn patch(
         return Patch::default();
     }
     let bundle = secrets.iter().find_map(|secret| secret.bundle()?.facts);
+    let ready = ready(health, custom.generation, recorded, observed.now.wall);
+    // kstatus goes on waiting for a resource that is not Ready, and fails one that is Stalled at once.
+    let needs_an_edit = plan
+        .problems
+        .first()
+        .is_some_and(|mistake| mistake.reason() == Reason::InvalidInput);
+    let stalled = (needs_an_edit && health.verdict == Verdict::Degraded).then(|| Condition {
+        r#type: "Stalled".to_owned(),
+        status: "True".to_owned(),
+        reason: Reason::InvalidInput.to_string(),
+        ..ready.clone()
+    });
+    let conditions = [ready].into_iter().chain(stalled).collect();
     let mut status = Status {
         observed_generation: custom.generation,
-        conditions: vec![ready(
-            health,
-            custom.generation,
-            recorded,
-            observed.now.wall,
-        )],
+        conditions,
         health: Some(health.verdict),
         certificates: bundle.map(|facts| facts.count),
         record: report.record_to_store().cloned().unwrap_or_default(),
@@ -140,5 +149,21 @@ mod tests {
         scene = scene.vault_down();
         scene.settle();
         assert_eq!(scene.object["status"]["conditions"][0]["status"], "False");
+    }
+
+    #[test]
+    fn it_is_stalled_only_while_nothing_but_an_edit_can_help() {
+        let mut scene = custom(
+            "KeyVaultCertificate",
+            json!({"uri": "https://example.com/web"}),
+        );
+        let stalled = |scene: &mut Scene| {
+            scene.settle();
+            scene.object["status"]["conditions"][1]["type"] == "Stalled"
+        };
+        assert!(stalled(&mut scene));
+        scene.edit(&json!({"uri": WEB}));
+        scene = scene.failing(VaultFailure::Role);
+        assert!(!stalled(&mut scene));
     }
 }

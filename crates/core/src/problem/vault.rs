@@ -24,18 +24,27 @@ pub enum VaultFailure {
         service_account: String,
         cause: String,
     },
+    /// RBAC does not let us make a token for this ServiceAccount.
+    AccountNotGranted(String),
+    /// Entra could not fetch the keys of the cluster's issuer, and says so in these words.
+    IssuerUnreachable(String),
     /// Entra said no. `subject` is what a federated credential must name.
     SignIn {
         cause: String,
         subject: Option<String>,
     },
     Unauthorized,
+    /// The vault wants a newer token, and did not take the one that we got for it either.
+    ClaimsChallenge,
     Role,
     AccessPolicy,
     Firewall,
     PrivateEndpoint,
+    Perimeter,
+    SubscriptionDisabled,
     Disabled,
-    Forbidden,
+    /// Any other 403, with its inner code.
+    Forbidden(Option<String>),
     NotFound,
     Throttled,
     /// Any other reply, with its `error.code`.
@@ -55,6 +64,7 @@ impl VaultFailure {
         matches!(
             self,
             TokenRequest { .. }
+                | IssuerUnreachable(_)
                 | Throttled
                 | Status { .. }
                 | TooLarge
@@ -69,7 +79,14 @@ impl VaultFailure {
         use VaultFailure::*;
         matches!(
             self,
-            SignIn { .. } | Unauthorized | Role | AccessPolicy | Disabled | Forbidden | NotFound
+            SignIn { .. }
+                | Unauthorized
+                | ClaimsChallenge
+                | Role
+                | AccessPolicy
+                | Disabled
+                | Forbidden(_)
+                | NotFound
         )
     }
 }
@@ -88,7 +105,11 @@ impl fmt::Display for VaultProblem {
             Firewall => refused("403 ForbiddenByFirewall"),
             PrivateEndpoint => refused("403 ForbiddenByConnection"),
             Disabled => refused("403 SecretDisabled"),
-            Forbidden => refused("403 Forbidden"),
+            ClaimsChallenge => refused("401 insufficient_claims, with a new token too"),
+            Perimeter => refused("403 ForbiddenByNsp"),
+            SubscriptionDisabled => refused("403, its subscription is disabled"),
+            Forbidden(None) => refused("403 Forbidden"),
+            Forbidden(Some(code)) => refused(&format!("403 Forbidden, {}", quoted(code))),
             Throttled => refused("429 Throttled"),
             NoIdentity => write!(
                 f,
@@ -122,6 +143,15 @@ impl fmt::Display for VaultProblem {
                     quoted(service_account)
                 )
             }
+            AccountNotGranted(account) => write!(
+                f,
+                "kvtls may not sign in as ServiceAccount {}",
+                quoted(account)
+            ),
+            IssuerUnreachable(cause) => write!(
+                f,
+                "Entra could not reach this cluster's issuer to sign in identity {identity} ({cause})"
+            ),
             SignIn { cause, .. } => write!(f, "identity {identity} could not sign in ({cause})"),
             NotFound if self.uri.version().is_some() => {
                 write!(
@@ -180,7 +210,13 @@ impl VaultProblem {
             UnannotatedServiceAccount(..) => {
                 "set it to that id of the Azure identity that may read the certificate".into()
             }
-            TokenRequest { .. } => "let kvtls create serviceaccounts/token in this namespace".into(),
+            TokenRequest { .. } => "kvtls tries again; if it lasts, look at the API server".into(),
+            AccountNotGranted(_) => "ask the platform team to add its name to the chart's rbac.serviceAccountNames".into(),
+            IssuerUnreachable(_) => "kvtls tries again; if it lasts, check that the cluster's OIDC issuer can be reached from the internet".into(),
+            ClaimsChallenge => format!("look at the sign-in log of identity {identity}, and at the Conditional Access policies that apply to it").into(),
+            Perimeter => "add an inbound rule for the cluster's address or subscription to the vault's network security perimeter".into(),
+            SubscriptionDisabled => "have its owner enable the subscription again".into(),
+            Forbidden(_) => "look that request up in the vault's audit log".into(),
             SignIn { subject: Some(subject), .. } => {
                 format!("give it a federated credential for this cluster's issuer and the subject {subject}").into()
             }
@@ -188,7 +224,7 @@ impl VaultProblem {
                 "check its client and tenant ids, and its federated credential or secret".into()
             }
             Unauthorized => format!("use an identity of the vault's own tenant in place of {identity}").into(),
-            Role | Forbidden => format!("give identity {identity} the role Key Vault Secrets User").into(),
+            Role => format!("give identity {identity} the role Key Vault Secrets User").into(),
             AccessPolicy => {
                 format!("give identity {identity} the Get permission on secrets in the vault's access policies").into()
             }
@@ -197,7 +233,7 @@ impl VaultProblem {
                 "make the vault's name resolve to its private endpoint from the cluster, and add it to NO_PROXY".into()
             }
             Disabled => {
-                "enable that version, or upload a new one".into()
+                "enable that version, or upload a new one; a certificate that is new says this until its first issuance is complete".into()
             }
             NotFound => "check the URI, or import the certificate".into(),
             Throttled => "kvtls pauses and tries again; if it lasts, find what else is reading this vault".into(),

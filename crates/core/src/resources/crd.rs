@@ -203,11 +203,11 @@ pub struct Status {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Ready.
+    /// Ready, or Stalled while only an edit of the resource can help.
     pub r#type: String,
-    /// True when Healthy, Unknown when Progressing, and False when Degraded.
+    /// Ready is True when Healthy, Unknown when Progressing, and False when Degraded.
     pub status: String,
-    /// The verdict.
+    /// The verdict, or InvalidInput for Stalled.
     pub reason: String,
     /// What is wrong and what to do, if anything is.
     pub message: String,

@@ -48,7 +48,7 @@ async fn an_outage_keeps_the_version_and_a_refusal_withdraws_it() {
             },
         ),
         (Fault::Hang, true, VaultFailure::Timeout),
-        (Fault::Status(403), false, VaultFailure::Forbidden),
+        (Fault::Status(403), false, VaultFailure::Forbidden(None)),
         (Fault::Status(404), false, VaultFailure::NotFound),
     ] {
         let (vaults, azure) = start();

@@ -183,7 +183,11 @@ impl HttpClient for Azure {
 
 #[async_trait::async_trait]
 impl AccountTokens for Azure {
-    async fn token(&self, account: &Key, _: &str) -> Result<String, String> {
+    async fn token(
+        &self,
+        account: &Key,
+        _: &str,
+    ) -> Result<String, kvtls_core::problem::VaultFailure> {
         Ok(account.to_string())
     }
 }

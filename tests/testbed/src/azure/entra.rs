@@ -15,6 +15,9 @@ pub(super) fn token(path: &str, form: &HashMap<String, String>, state: &mut Stat
     let field = |name: &str| form.get(name).map_or("", String::as_str);
     let (client_id, claims) = (field("client_id"), claims_of(field("client_assertion")));
     state.sign_ins.push(client_id.to_owned());
+    if let Some(code) = state.sign_in_error {
+        return refuse(code, "Request to External OIDC endpoint failed.");
+    }
     let Some(identity) = state.identities.get(client_id) else {
         return refuse(
             700016,

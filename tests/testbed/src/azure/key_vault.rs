@@ -71,7 +71,15 @@ pub(super) async fn get_secret(
             client_id: client_id.clone(),
             at: Instant::now(),
         });
-        (state.latency, state.faults.get(vault).cloned())
+        let is_revoked = state.revoked.iter().any(|revoked| token == Some(revoked));
+        (
+            state.latency,
+            state
+                .faults
+                .get(vault)
+                .cloned()
+                .or(is_revoked.then_some(Fault::Claims)),
+        )
     };
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
@@ -82,6 +90,18 @@ pub(super) async fn get_secret(
         Some(Fault::Reset) => return Err(io::ErrorKind::ConnectionReset.into()),
         Some(Fault::Status(status)) => error(status, "ServiceUnavailable", None),
         Some(Fault::Forbidden(inner)) => error(403, "Forbidden", Some(inner)),
+        Some(Fault::SubscriptionDisabled) => reply(
+            403,
+            &json!({"error": {"code": "Forbidden", "message": "The subscription associated with this vault has been disabled."}}),
+        ),
+        Some(Fault::Claims) => {
+            let challenge = r#"Bearer realm="", authorization_uri="https://login.test/common/oauth2/authorize", error="insufficient_claims", claims="e30=""#;
+            with_header(
+                error(401, "Unauthorized", None),
+                "www-authenticate",
+                challenge,
+            )
+        }
         Some(Fault::Throttle(None)) => error(429, "Throttled", None),
         Some(Fault::Throttle(Some(seconds))) => with_header(
             error(429, "Throttled", None),

@@ -41,6 +41,10 @@ pub struct State {
     pub identities: HashMap<String, Identity>,
     /// The client id and resource of each access token.
     tokens: HashMap<String, (String, String)>,
+    /// Those that get a claims challenge.
+    revoked: Vec<String>,
+    /// Entra answers every sign-in with this AADSTS code.
+    pub sign_in_error: Option<u32>,
     /// Each read that carried a token.
     pub reads: Vec<Read>,
     /// The client id of each request for a token.
@@ -81,6 +85,9 @@ pub enum Fault {
     Status(u16),
     /// A 403 with this inner code.
     Forbidden(&'static str),
+    SubscriptionDisabled,
+    /// A 401 that asks for a newer token, whichever is sent.
+    Claims,
     /// A 429, perhaps with `Retry-After`.
     Throttle(Option<u64>),
     /// A 200 with this body.
@@ -89,6 +96,11 @@ pub enum Fault {
 }
 
 impl State {
+    /// As continuous access evaluation does.
+    pub fn revoke_tokens(&mut self) {
+        self.revoked = self.tokens.keys().cloned().collect();
+    }
+
     fn store(&mut self, certificate: &str, value: &str) -> String {
         let id = format!("{:032x}", fastrand::u128(..));
         self.store_as(certificate, &id, value);
