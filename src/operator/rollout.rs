@@ -56,10 +56,12 @@ impl Rollout {
         ctx: &Context,
         now: Timestamp,
     ) -> Result<Precedents, ApiError> {
+        // It counts from before the wait, so that one slow read serves all who wait for it.
+        let asked = Instant::now();
         let mut requests = self.requests.lock().await;
         if requests
             .last_read
-            .is_none_or(|at| at.elapsed() > RECORD_FRESH_FOR)
+            .is_none_or(|began| began + RECORD_FRESH_FOR < asked)
         {
             self.read(&mut requests, ctx).await?;
         }

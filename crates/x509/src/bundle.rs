@@ -63,6 +63,9 @@ impl CaVersion {
         }
         let ders = parsed(&contents.certificates)?;
         let mut omissions = contents.drop_the_distrusted();
+        if contents.certificates.is_empty() && !contents.distrusted.is_empty() {
+            return Err(Unusable::Distrusted);
+        }
         let all: Vec<_> = ders.iter().filter_map(X509::parse).collect();
         let keys: Vec<_> = contents
             .keys

@@ -85,7 +85,9 @@ pub(super) fn defects(path: &Path) -> Vec<Defect> {
 
 /// Why a server could not load this certificate or a client read it, though the path has no need of it.
 pub(super) fn unfit_to_send(certificate: &X509) -> Option<Flaw> {
-    let is_a_root = certificate.subject == certificate.issuer;
+    // A CA's link from its old key to its new one has one name too.
+    let is_a_root = certificate.subject == certificate.issuer
+        && !signature::differ(certificate.issuer_key_id(), certificate.key_id());
     let weak_signature = || {
         signature::broken_hash(certificate)
             .or_else(|| signature::unlisted_algorithm(certificate))
@@ -96,6 +98,7 @@ pub(super) fn unfit_to_send(certificate: &X509) -> Option<Flaw> {
         .or_else(|| keys::too_large(certificate, keys::MAX_RSA_BITS_SENT))
         .or_else(|| keys::explicit_curve(certificate))
         .or_else(|| keys::unlisted(certificate))
+        .or_else(|| signature::unlisted_for_a_root(certificate))
         .or_else(weak_signature)
         .or_else(|| negative_serial(certificate))
         .or_else(|| unreadable_extension(certificate))
@@ -127,6 +130,7 @@ fn has_sound_hashes<'a>(path: &Path<'a>) -> Flawed<'a> {
 
 fn has_known_signatures<'a>(path: &Path<'a>) -> Flawed<'a> {
     first_with(path.below_root(), signature::unlisted_algorithm)
+        .or_else(|| first_with(path.all(), signature::unlisted_for_a_root))
         .or_else(|| Some((path.unverified?, Flaw::TooManySignatures)))
 }
 

@@ -146,7 +146,14 @@ impl<'a> Constrained<'a> {
     fn is_within(&self, base: &Self) -> Option<bool> {
         match (self, base) {
             (Self::Dns(name), Self::Dns(domain)) => Some(is_in_domain(name, domain)),
-            (Self::Mail(mailbox), Self::Mail(base)) if base.contains('@') => Some(mailbox == base),
+            (Self::Mail(mailbox), Self::Mail(base)) if base.contains('@') => {
+                let (local, domain) = base.rsplit_once('@')?;
+                Some(
+                    mailbox.rsplit_once('@').is_some_and(|(own, host)| {
+                        own == local && host.eq_ignore_ascii_case(domain)
+                    }),
+                )
+            }
             (Self::Mail(mailbox), Self::Mail(base)) => {
                 Some(is_host(syntax::domain_of_mailbox(mailbox), base))
             }

@@ -99,7 +99,11 @@ impl Contents {
             } else if rest.len() == bytes.len() || x509::der_of(item.encoded).is_some() {
                 self.certificates.push(item.encoded.to_vec());
             } else if rules_out_tls(&item) {
-                self.distrusted.extend(self.certificates.last().cloned());
+                let certificate = self
+                    .certificates
+                    .last()
+                    .filter(|last| self.distrusted.last() != Some(last));
+                self.distrusted.extend(certificate.cloned());
             } else {
                 self.has_remains |= item.encoded.starts_with(&LARGE_SEQUENCE);
             }

@@ -13,6 +13,13 @@ use super::{
     x509::X509,
 };
 
+/// specifiedECDSA, SHA-224 with ECDSA and with RSA, and RSA-PSS with any parameters.
+const FOR_ROOTS_ALONE: [&str; 4] = [
+    "1.2.840.10045.4.3",
+    "1.2.840.10045.4.3.1",
+    "1.2.840.113549.1.1.14",
+    RSA_PSS,
+];
 const MGF1: &str = "1.2.840.113549.1.1.8";
 
 /// In order from least to most sure.
@@ -100,6 +107,16 @@ pub(super) fn unlisted_algorithm(certificate: &X509) -> Option<Flaw> {
         .to_id_string();
     (Scheme::of(certificate) == Scheme::Other)
         .then(|| Flaw::SignatureAlgorithm(keys::name_of(&oid).to_owned()))
+}
+
+/// Nobody checks a root's own signature, but OpenSSL 3.0 has to know its algorithm to see that it is a root.
+pub(super) fn unlisted_for_a_root(certificate: &X509) -> Option<Flaw> {
+    let oid = certificate
+        .parsed
+        .signature_algorithm
+        .algorithm
+        .to_id_string();
+    unlisted_algorithm(certificate).filter(|_| !FOR_ROOTS_ALONE.contains(&oid.as_str()))
 }
 
 /// An RSA signature is as long as its key, which so shows even when the issuer is left out.

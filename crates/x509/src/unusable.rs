@@ -31,6 +31,8 @@ pub enum Unusable {
     Secp256k1,
     #[error("has a private key that is damaged, or neither RSA nor EC on a NIST curve")]
     KeyType,
+    #[error("holds only certificates that are marked as not trusted for TLS")]
+    Distrusted,
     #[error("holds no CA certificate")]
     NoCa,
     #[error("holds more than {MAX_CAS} certificates")]
@@ -58,6 +60,7 @@ impl Unusable {
                 "export it again with default settings, or as PEM"
             }
             Self::TooManyCertificates => "keep only the leaf, its issuers and its key",
+            Self::Distrusted => "store each as a plain certificate if it should be trusted",
             Self::NoCa => "store the certificate of the CA that issues the others",
             Self::TooManyCas => "keep only the CAs that are needed",
             Self::NoKey => {

@@ -96,12 +96,14 @@ impl<'a> FanOut<'a> {
             _ => None,
         };
         let requests: Vec<_> = secrets.iter().zip(steps).filter_map(request).collect();
-        self.total += requests.len();
+        let failures = self.failures;
         for key in self.annotate(requests).await.keys() {
             output::remark(&format!(
                 "Secret {key} has no owner now, and will follow once it has."
             ));
         }
+        // One that cannot be patched has been named. It serves nobody, so that is no failure.
+        self.failures = failures;
     }
 
     /// Names each object that is left Degraded. That is no failure: a pin is followed whatever it does to a host.

@@ -20,7 +20,8 @@ use crate::{
 
 /// Anyone who can write a Secret can add to the index, so a lookup returns only so much.
 const MAX_GROUPS: usize = 5;
-const MAX_EXAMPLES: usize = 8;
+/// Enough that a few Secrets whose owners have gone hide no other.
+const MAX_EXAMPLES: usize = 64;
 
 /// Our Secrets. Here and in all of this module, a certificate is named as `vault/name`.
 pub trait ManagedSecrets {

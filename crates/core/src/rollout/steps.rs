@@ -121,27 +121,29 @@ impl Order {
                 } else {
                     BTreeSet::new()
                 };
-                // Moving one forward that keeps to an older version could take its hosts down.
-                let keeps_to_an_older = |secret: &Subject| {
-                    !follows_the_vault(secret)
-                        && secret
-                            .versions
-                            .present
-                            .as_deref()
-                            .is_some_and(|present| earlier.contains(present))
-                };
-                each(&|secret| {
-                    if is_as_adopted(secret) || keeps_to_an_older(secret) {
-                        pause(secret)
-                    } else {
-                        pin(secret, version)
-                    }
+                each(&|secret| match own_way_back(secret, version, &earlier) {
+                    _ if is_as_adopted(secret) => pause(secret),
+                    Some(own) if !has_expired(own, secrets, now) => pin(secret, own),
+                    _ => pin(secret, version),
                 })
             }
         }
     }
 }
 
+/// For a Secret that kept `version` out, the `earlier` one that it stayed on. Sending it forward could take its hosts down.
+fn own_way_back<'a>(
+    secret: &Subject<'a>,
+    version: &str,
+    earlier: &BTreeSet<&str>,
+) -> Option<&'a str> {
+    let present = secret.versions.present.as_deref()?;
+    if earlier.contains(present) {
+        return (!follows_the_vault(secret)).then_some(present);
+    }
+    let before = before(secret)?.of.version.as_str();
+    (entry(secret, version).is_none() && earlier.contains(before)).then_some(before)
+}
 fn pause(secret: &Subject) -> Step {
     match &secret.versions.present {
         _ if secret.uri.version().is_some() => Step::Needless(URI_HAS_A_VERSION),
@@ -407,7 +409,7 @@ mod tests {
             ("abc ab ab", "bbb", "bbb b"),
             ("abc c", "bb", "bb b"),
             ("abc ab! c", "bb-", "bbb b"),
-            ("abc abc ac", "bba", "bbb b"),
+            ("abc abc ac", "bba", "bba b"),
             ("abc abc a/c", "bbb", "bba b"),
             ("abc ac", "ba", "ba"),
             ("abc ac c", "ba-", "ba-"),

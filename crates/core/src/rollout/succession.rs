@@ -117,9 +117,7 @@ impl Succession {
             Basis::Seed(other) if other < valid_from => self.versions[0] = version.into(),
             Basis::FirstRead => self.put_first(version),
             Basis::Seen if self.newest_is_unusable && self.last_good == 0 => {
-                self.put_first(version);
-                self.last_good = 1;
-                return;
+                self.put_first(version)
             }
             Basis::Seed(_) | Basis::Seen => return,
         }

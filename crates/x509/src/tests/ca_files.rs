@@ -71,6 +71,11 @@ fn whatever_looks_like_a_certificate_is_kept_or_named() {
     ] {
         assert_eq!(read(&value), expected, "{value}");
     }
+    let alone = with_settings(&b, tagged(0, &servers));
+    assert_eq!(
+        CaVersion::read(String::new(), &alone).err(),
+        Some(crate::Unusable::Distrusted)
+    );
 }
 
 #[test]

@@ -51,6 +51,7 @@ fn a_surplus_certificate_that_a_server_cannot_load_is_left_out() {
         ("cross-signed-by-rsa-1024", 3),
         ("cross-signed-with-sha1", 3),
         ("cross-signature-negative", 3),
+        ("link-with-sha1", 3),
     ] {
         let chain = twisted(twist, 2);
         let ours = Certificate::read(&chain.pem())

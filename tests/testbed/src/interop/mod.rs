@@ -261,6 +261,13 @@ impl Outcome {
             {
                 self.known_differences += 1
             }
+            // kvtls has judged the path by the cross-signature, and these clients have only the root that was twisted.
+            (None, _)
+                if trial.draft.older_root.is_some()
+                    && trial.draft.twists.iter().any(|(_, at)| *at == 0) =>
+            {
+                self.known_differences += 1
+            }
             (Some(_), []) if has(Difference::Strict) => self.known_differences += 1,
             (None, [refusal, ..]) => self
                 .disagreements

@@ -97,7 +97,8 @@ const KEYS: &[Twist] = &[
             at,
             "-algorithm RSA -pkeyopt rsa_keygen_bits:8448 -pkeyopt rsa_keygen_primes:5",
         )
-    }),
+    })
+    .known_as(Strict),
     Twist::new("rsa-exponent-3", Any, |draft, at| {
         draft.rekey(at, "-algorithm RSA -pkeyopt rsa_keygen_pubexp:3")
     })
@@ -171,7 +172,8 @@ const SIGNATURES: &[Twist] = &[
     }),
     Twist::new("sha3", Any, |draft, at| {
         draft.path[at].signing = Signing::Hash("sha3-256")
-    }),
+    })
+    .known_as(Strict),
     Twist::new("specified-ecdsa", Any, |draft, at| {
         sign(draft, at, P256, Signing::SpecifiedEcdsa)
     }),
@@ -293,7 +295,8 @@ const FIELDS: &[Twist] = &[
     }),
     Twist::new("version-1", Ca, |draft, at| {
         (draft.path[at].version, draft.path[at].extensions) = Default::default()
-    }),
+    })
+    .known_as(Strict),
     Twist::new("version-4", Any, |draft, at| {
         draft.path[at].version = tagged(0, item(der::INTEGER, [3]))
     }),
@@ -375,6 +378,9 @@ const CONSTRAINTS: &[Twist] = &[
     }),
     Twist::new("permits-mail", Ca, |draft, at| {
         permit(draft, at, item(MAIL, "test"))
+    }),
+    Twist::new("permits-mailbox", Ca, |draft, at| {
+        permit(draft, at, item(MAIL, "ops@Example.test"))
     }),
     Twist::new("permits-uris", Ca, |draft, at| {
         permit(draft, at, item(URI, ".test"))
@@ -521,6 +527,7 @@ const SURPLUS: &[Twist] = &[
     Twist::new("cross-signed-with-sha1", Leaf, |draft, _| {
         cross_sign(draft, RSA, |cross| cross.signing = Signing::Hash("sha1"))
     }),
+    Twist::new("link-with-sha1", Leaf, link_with_sha1),
     Twist::new("cross-signed-by-windows", Leaf, |draft, _| {
         cross_sign(draft, P256, |cross| cross.signing = Signing::SpecifiedEcdsa)
     }),
@@ -589,4 +596,14 @@ fn distribute(draft: &mut Draft, at: usize, point: Vec<u8>) {
 
 fn cross_sign(draft: &mut Draft, key: &'static str, change: fn(&mut Template)) {
     draft.older_root = Some((Template::ca("older root", Key::of(key, 9)), change));
+}
+
+/// A root that was renewed with a new key, and whose old key has signed the new one.
+fn link_with_sha1(draft: &mut Draft, _: usize) {
+    cross_sign(draft, RSA, |link| {
+        link.signing = Signing::Hash("sha1");
+        link.set("2.5.29.14", false, item(der::OCTETS, [1; 20]));
+        link.set("2.5.29.35", false, sequence(&[&item(0x80, [2; 20])]));
+    });
+    draft.older_root.as_mut().unwrap().0.subject = draft.path[0].subject.clone();
 }
