@@ -1,6 +1,9 @@
 //! The types that the operator keeps a [`super::store::Store`] of, and how each is made from what the API server sends.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    sync::{Arc, LazyLock},
+};
 
 use jiff::Timestamp;
 use kvtls_core::{
@@ -110,10 +113,34 @@ impl Plain for BundleTarget {
     }
 }
 
-impl Plain for CertManagerCertificate {
+impl Cached for CertManagerCertificate {
     const API_TYPE: ApiType = ApiType::Certificate;
+    type Json = Self;
+    /// By Secret, the Certificates that name it.
+    type Index = BTreeMap<Key, BTreeSet<Key>>;
+
+    async fn from_json(json: Arc<Self>, _: &str) -> Arc<Self> {
+        json
+    }
 
     fn owner(&self) -> Option<&ObjectId> {
         self.ownership.owner.as_ref()
+    }
+
+    fn reindex(index: &mut Self::Index, key: &Key, old: Option<&Self>, new: Option<&Self>) {
+        if let Some(old) = old
+            && let Entry::Occupied(mut naming) = index.entry(key.sibling(old.secret_name()))
+        {
+            naming.get_mut().remove(key);
+            if naming.get().is_empty() {
+                naming.remove();
+            }
+        }
+        if let Some(new) = new {
+            index
+                .entry(key.sibling(new.secret_name()))
+                .or_default()
+                .insert(key.clone());
+        }
     }
 }

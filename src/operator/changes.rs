@@ -5,7 +5,9 @@ use std::sync::Arc;
 use kvtls_core::{
     decide,
     plan::Scope,
-    resources::{IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount},
+    resources::{
+        CertManagerCertificate, IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount,
+    },
 };
 
 use super::{Context, hosts, queue::Priority, store::Change, strays};
@@ -108,6 +110,20 @@ pub(super) fn wake_users_of_account(ctx: &Context, account: Change<ServiceAccoun
 
 pub(super) fn wake_owners_and_borrowers(ctx: &Context, change: Change<Secret>) {
     hosts::wake_borrowers(&change.key, ctx);
+    wake_owners(ctx, change);
+}
+
+/// Whoever fills the Secret that a Certificate names warns of it.
+pub(super) fn wake_owners_and_rivals(ctx: &Context, change: Change<CertManagerCertificate>) {
+    let secrets = change
+        .old
+        .iter()
+        .chain(&change.new)
+        .map(|certificate| change.key.sibling(certificate.secret_name()));
+    ctx.queue.wake(
+        secrets.filter_map(|secret| ctx.caches.secrets.owner_of(&secret)),
+        change.priority,
+    );
     wake_owners(ctx, change);
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kvtls_core::{
     decide::{
         self, Candidate, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
-        OutgoingSecret, Owned, ServedVersion, VaultSlot,
+        OutgoingSecret, Owned, RivalCertificates, ServedVersion, VaultSlot,
     },
     key::Key,
     naming,
@@ -51,6 +51,13 @@ pub(super) async fn observe<'a>(
     let _ending = memory
         .subscriptions
         .follow_plan(&ctx.subscriber(object), plan);
+    for (name, places) in decide::cutover::secrets_to_compare(object, plan, ctx.settings()) {
+        let stored = observer.cached_or_live(&ctx.caches.secrets, name).await?;
+        let info = observer.info_of(stored).await;
+        observed
+            .serving_now
+            .extend(info.map(|info| (name.to_owned(), OutgoingSecret { info, places })));
+    }
     for slot in &plan.slots {
         observed.slots.push(match &slot.source {
             Source::Vault(uri) => {
@@ -60,7 +67,10 @@ pub(super) async fn observe<'a>(
                 }
                 ObservedSlot::Vault(found.into())
             }
-            Source::Issuer(_) => ObservedSlot::Issuer(observer.issuer_slot(slot).await?),
+            Source::Issuer(_) => {
+                let is_compared = !observed.serving_now.is_empty();
+                ObservedSlot::Issuer(observer.issuer_slot(slot, is_compared).await?)
+            }
         });
     }
     for (name, copy) in memory.subscriptions.copies_without_a_slot(plan) {
@@ -73,16 +83,7 @@ pub(super) async fn observe<'a>(
         found.neighbour_at_risk = observer.neighbour_at_risk(&found).await?;
         observed.unplanned.push((name, found));
     }
-    for (name, places) in decide::cutover::secrets_to_compare(object, plan, ctx.settings()) {
-        let stored = observer.cached_or_live(&ctx.caches.secrets, name).await?;
-        let info = observer
-            .inspect(stored, &VaultSlot::default())
-            .await
-            .and_then(|secret| secret.info);
-        observed
-            .serving_now
-            .extend(info.map(|info| (name.to_owned(), OutgoingSecret { info, places })));
-    }
+    observed.rival_certificates = observer.rival_certificates(plan);
     observed.conflicts = hosts::conflicts(object, plan, ctx);
     observed.probe = ctx.probes.result(&object.id);
     observed.bundle = observer.bundle(plan, memory).await?;
@@ -107,7 +108,6 @@ pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
             api_type,
             name: key.name().to_owned(),
             ownership: ownership.clone(),
-
             borrowers,
         }
     };
@@ -246,19 +246,46 @@ impl Observer<'_> {
         versions
     }
 
-    async fn issuer_slot(&self, slot: &Slot) -> Result<IssuerSlot, ApiError> {
+    async fn issuer_slot(&self, slot: &Slot, is_compared: bool) -> Result<IssuerSlot, ApiError> {
         let caches = &self.ctx.caches;
+        let key = self.key(&slot.secret);
         let certificate = self
             .cached_or_live(&caches.certificates, &slot.secret)
             .await?;
         let secret = match certificate {
-            Some(_) => caches.secrets.get(&self.key(&slot.secret)),
+            // The watch of Secrets may be behind the one that said that the Certificate is Ready.
+            _ if is_compared => cached::live(&self.ctx.cluster, &key).await?,
+            Some(_) => caches.secrets.get(&key),
             None => self.cached_or_live(&caches.secrets, &slot.secret).await?,
         };
+        let info = self.info_of(secret.clone().filter(|_| is_compared)).await;
         Ok(IssuerSlot {
             certificate,
             secret,
+            info,
         })
+    }
+
+    fn rival_certificates(&self, plan: &Plan) -> RivalCertificates {
+        let certificates = &self.ctx.caches.certificates;
+        if certificates.is_forbidden_in(self.object.id.key.namespace()) {
+            return RivalCertificates::Hidden;
+        }
+        let rival = |slot: &Slot| {
+            let naming =
+                certificates.search(|index| index.get(&self.key(&slot.secret)).cloned())?;
+            let is_a_rival =
+                |key: &&Key| certificates.owner_of(key).as_ref() != Some(&self.object.id);
+            Some((
+                slot.secret.clone(),
+                naming.iter().find(is_a_rival)?.name().to_owned(),
+            ))
+        };
+        RivalCertificates::Listed(plan.slots.iter().filter_map(rival).collect())
+    }
+
+    async fn info_of(&self, stored: Option<Arc<Secret>>) -> Option<Arc<CertInfo>> {
+        Some(self.check(stored?.chain.as_ref()?).await)
     }
 
     async fn bundle(

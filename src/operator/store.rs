@@ -10,7 +10,11 @@ use std::{
 use kvtls_core::{key::Key, resources::ObjectId};
 use parking_lot::Mutex;
 
-use super::{cached::Cached, queue::Priority, watch::Update};
+use super::{
+    cached::Cached,
+    queue::Priority,
+    watch::{Availability, Update},
+};
 
 pub(super) struct Store<T: Cached> {
     state: Mutex<State<T>>,
@@ -24,6 +28,7 @@ struct State<T: Cached> {
     positions: HashMap<String, u64>,
     /// The namespaces whose watch has broken, and has yet to list again.
     out_of_step: HashSet<String>,
+    forbidden: HashSet<String>,
     listings: u64,
 }
 
@@ -49,6 +54,7 @@ impl<T: Cached> Default for Store<T> {
             by_owner: BTreeSet::new(),
             positions: HashMap::new(),
             out_of_step: HashSet::new(),
+            forbidden: HashSet::new(),
             listings: 0,
         };
         Self {
@@ -116,17 +122,34 @@ impl<T: Cached> Store<T> {
         self.state.lock().is_in_step(namespace)
     }
 
-    /// A list has ended, or found that the type does not exist. Returns whether it was served before.
-    pub(super) fn set_served(&self, namespace: &str, is_served: bool) -> bool {
+    pub(super) fn is_forbidden_in(&self, namespace: &str) -> bool {
+        let forbidden = &self.state.lock().forbidden;
+        forbidden.contains("") || forbidden.contains(namespace)
+    }
+
+    /// A list has ended, or found that there can be none. Returns how it was before.
+    pub(super) fn set_availability(
+        &self,
+        namespace: &str,
+        availability: Availability,
+    ) -> Availability {
         let mut state = self.state.lock();
         state.listings += 1;
         state.out_of_step.remove(namespace);
-        let before = if is_served {
-            state.positions.insert(namespace.to_owned(), 0)
-        } else {
-            state.positions.remove(namespace)
+        let before = match (
+            state.positions.remove(namespace),
+            state.forbidden.remove(namespace),
+        ) {
+            (Some(_), _) => Availability::Served,
+            (None, true) => Availability::Forbidden,
+            (None, false) => Availability::NotInstalled,
         };
-        before.is_some()
+        match availability {
+            Availability::Served => _ = state.positions.insert(namespace.to_owned(), 0),
+            Availability::Forbidden => _ = state.forbidden.insert(namespace.to_owned()),
+            Availability::NotInstalled => {}
+        }
+        before
     }
 
     pub(super) fn apply(&self, update: Update<T>) -> Option<Change<T>> {
@@ -266,7 +289,7 @@ mod tests {
             });
             store.get(&key).map(|item| *item)
         };
-        store.set_served("", true);
+        store.set_availability("", Availability::Served);
         store.write_through(store.listing(), &key, 7, Arc::new(7));
         assert_eq!(
             see(5, true, false),

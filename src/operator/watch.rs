@@ -39,10 +39,15 @@ pub(super) enum WatchEvent<T> {
     /// What is known may be out of date, until a list ends.
     ListStarted,
     Update(Update<T>),
-    /// A type whose CRD is not installed is not served, and has no objects.
-    ListEnded {
-        is_served: bool,
-    },
+    ListEnded(Availability),
+}
+
+/// Unless it is served, a type has no objects.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Availability {
+    Served,
+    NotInstalled,
+    Forbidden,
 }
 
 /// What a watch says about one object.
@@ -99,9 +104,8 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
             .timeout(WATCH_SECONDS);
         let config = match (api_type, &settings.label_selector) {
             (ApiType::Managed(_), Some(selector)) => config.labels_from(selector),
-            (ApiType::Secret | ApiType::Certificate | ApiType::ConfigMap, _) => {
-                config.labels(&ownership::selector())
-            }
+            // Every Certificate is watched, since anyone's may name a Secret of ours.
+            (ApiType::Secret | ApiType::ConfigMap, _) => config.labels(&ownership::selector()),
             _ => config,
         };
         Self {
@@ -150,8 +154,8 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
                     unseen.remove(&update.key);
                     HashSet::new()
                 }
-                WatchEvent::ListEnded { is_served: true } => std::mem::take(&mut unseen),
-                WatchEvent::ListEnded { is_served: false } => cached(),
+                WatchEvent::ListEnded(Availability::Served) => std::mem::take(&mut unseen),
+                WatchEvent::ListEnded(_) => cached(),
             };
             stream::iter(gone(before).chain([event]))
         })
@@ -167,7 +171,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
                 && !self.server.serves(self.api_type).await
             {
                 self.pause = MISSING_CRD_RETRY;
-                return self.end_of_list(false);
+                return self.end_of_list(Availability::NotInstalled);
             }
             let events = self
                 .events
@@ -211,7 +215,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
             Event::Init => return WatchEvent::ListStarted,
             Event::InitDone => {
                 self.refusals = 0;
-                return self.end_of_list(true);
+                return self.end_of_list(Availability::Served);
             }
             Event::InitApply(object) | Event::Apply(object) => (object, true),
             Event::Delete(object) => (object, false),
@@ -256,22 +260,25 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
         };
         // Rights that we had may just be on their way back, as when a role is made again.
         let is_ungranted = self.may_be_ungranted && (!self.is_served || self.refusals > 6);
-        self.pause = match error.code() {
-            Some(404) if self.api_type.is_optional() => MISSING_CRD_RETRY,
-            Some(403) if is_ungranted => UNGRANTED_RETRY,
+        let (pause, availability) = match error.code() {
+            Some(404) if self.api_type.is_optional() => {
+                (MISSING_CRD_RETRY, Availability::NotInstalled)
+            }
+            Some(403) if is_ungranted => (UNGRANTED_RETRY, Availability::Forbidden),
             _ => {
                 self.readiness.report(&self.name, Err(error));
                 self.pause = self.failures.next(FIRST_RETRY, LAST_RETRY);
                 return WatchEvent::ListStarted;
             }
         };
-        self.end_of_list(false)
+        self.pause = pause;
+        self.end_of_list(availability)
     }
 
-    fn end_of_list(&mut self, is_served: bool) -> WatchEvent<T> {
-        self.is_served = is_served;
+    fn end_of_list(&mut self, availability: Availability) -> WatchEvent<T> {
+        self.is_served = availability == Availability::Served;
         self.readiness.report(&self.name, Ok::<_, ApiError>(()));
-        WatchEvent::ListEnded { is_served }
+        WatchEvent::ListEnded(availability)
     }
 }
 

@@ -49,7 +49,7 @@ pub(super) fn start(
             server,
             namespace,
             |ctx| &ctx.caches.certificates,
-            changes::wake_owners,
+            changes::wake_owners_and_rivals,
         );
         if settings.custom_resources {
             follow(
@@ -177,7 +177,7 @@ impl ReflectorFeed {
                     .forget(self.kind, &self.namespace);
                 return Some(Event::Init);
             }
-            WatchEvent::ListEnded { .. } => {
+            WatchEvent::ListEnded(_) => {
                 self.has_listed = true;
                 return Some(Event::InitDone);
             }
@@ -254,8 +254,8 @@ fn follow<T: Cached>(
                     }
                 }
                 // cert-manager has come or gone, which changes what can be planned.
-                WatchEvent::ListEnded { is_served } => {
-                    if store(&ctx).set_served(&namespace, is_served) != is_served {
+                WatchEvent::ListEnded(availability) => {
+                    if store(&ctx).set_availability(&namespace, availability) != availability {
                         ctx.queue.wake(
                             ctx.caches.objects.select(&Kind::ALL, |_| true),
                             Priority::Urgent,

@@ -288,3 +288,163 @@ fn default_on_leaves_an_ingress_that_has_only_a_uri_and_its_own_tls() {
         (created, vec![])
     );
 }
+
+#[test]
+fn a_certificate_that_an_annotation_left_behind_is_warned_of_until_it_goes() {
+    for (annotation, value) in [
+        ("cert-manager.io/cluster-issuer", "le"),
+        ("kubernetes.io/tls-acme", "true"),
+    ] {
+        let bed = bed();
+        let (issuer, leaf) = (Issuer::start(&bed), bed.azure.issue("web", &[HOST]));
+        bed.create(
+            &ingress("web", &[HOST])
+                .with_tls("web-tls", &[HOST])
+                .annotated(annotation, value),
+        );
+        wait_eq(|| issuer.leaves("web-tls").len(), 1);
+        let _operator = bed.operator(&[]);
+        bed.patch(
+            "Secret",
+            "web-tls",
+            &json!({}).annotated("kvtls.dev/adopt", "true"),
+        );
+        let edit = json!({})
+            .managed("web")
+            .annotated("kvtls.dev/secret-name", "web-tls");
+        bed.patch("Ingress", "web", &edit.annotated(annotation, Value::Null));
+        bed.wait_for_secret("web-tls", &leaf);
+        let said = r#"cert-manager's Certificate "web-tls" also fills Secret "web-tls""#;
+        bed.wait_for_event("web", "SecretConflict", said);
+        wait_eq(|| bed.health("web"), "Healthy");
+        let explained = || bed.cli(&["explain", "ingress/web", "-o", "json"]).ok();
+        assert!(explained().contains("also fills"), "{}", explained());
+
+        bed.delete("Certificate", "web-tls");
+        let explained: Value = serde_json::from_str(&explained()).unwrap();
+        assert_eq!(explained["problems"], json!([]));
+    }
+}
+
+#[test]
+fn a_certificate_of_any_name_that_comes_later_is_warned_of() {
+    let bed = bed();
+    let _running = serving(&bed, &[]);
+    let spec = json!({"secretName": SECRET, "dnsNames": [HOST], "issuerRef": {"name": "le"}});
+    bed.create(&object(
+        "cert-manager.io/v1",
+        "Certificate",
+        "by-hand",
+        spec,
+    ));
+    bed.wait_for_event(
+        "web",
+        "SecretConflict",
+        r#"Certificate "by-hand" also fills"#,
+    );
+}
+
+#[test]
+fn with_no_right_to_list_certificates_the_annotations_are_gone_by() {
+    let bed = own_bed();
+    bed.cluster.install_cert_manager();
+    let values = crate::chart::basics().with(&["accessPolicy", "allowAll"], true);
+    crate::chart::install(&bed, &values).ok();
+    let deployment = bed.get("Deployment", "kvtls");
+    let (leaf, _operator) = (
+        bed.azure.issue("web", &[HOST]),
+        Operator::start(&mut bed.as_pod(&deployment)),
+    );
+    let theirs = tls_secret(SECRET, &Leaf::new(&[HOST]))
+        .annotated("cert-manager.io/certificate-name", "old");
+    bed.create(&theirs.annotated("kvtls.dev/adopt", "true"));
+    bed.create(&web());
+    bed.wait_for_secret(SECRET, &leaf);
+    bed.wait_for_event(
+        "web",
+        "SecretConflict",
+        r#"was filled for cert-manager's Certificate "old""#,
+    );
+    bed.create(
+        &ingress("acme", &[HOST])
+            .managed("web")
+            .annotated("kubernetes.io/tls-acme", "true"),
+    );
+    bed.wait_for_event("acme", "SecretConflict", "kubernetes.io/tls-acme");
+}
+
+#[test]
+fn a_missing_issuer_is_named_with_the_command_to_look_at_it() {
+    let bed = bed();
+    let (_issuer, _operator) = (
+        Issuer::start(&bed),
+        bed.operator(&["--use-ingress-tls=default_off"]),
+    );
+    bed.create(&from_issuer(&[A]).annotated("kvtls.dev/issuer", "missing"));
+    let name = wait_for("the Certificate", || bed.names("Certificate").pop());
+    let message = format!(
+        "Certificate {name}: the reason is DoesNotExist; its issuer is ClusterIssuer/missing, so run kubectl describe certificate/{name} ClusterIssuer/missing -n {}",
+        bed.namespace
+    );
+    wait_eq(
+        || bed.annotation("Ingress", "web", "kvtls.dev/health-message"),
+        message,
+    );
+    assert_eq!(bed.health("web"), "Progressing");
+}
+
+#[test]
+fn a_safe_cutover_keeps_a_host_from_a_self_signed_issuer_until_it_is_approved() {
+    let bed = bed();
+    let (traefik, issuer) = (Traefik::for_ingresses(&bed), Issuer::start(&bed));
+    let flags = ["--use-ingress-tls=default_off", "--safe-cutover"];
+    let operator = bed.operator(&flags);
+    bed.create(&from_issuer(&[A]).annotated("kvtls.dev/issuer", "trusted"));
+    let old = healthy_secret(&bed, A);
+    traefik.wait_to_serve(A, &issuer.leaves(&old)[0]);
+    let visitor = traefik.visit(&[A]);
+
+    bed.annotate("web", "kvtls.dev/issuer", "self-signed");
+    bed.wait_for_event(
+        "web",
+        "CertificateInvalid",
+        "from ClusterIssuer/self-signed is self-signed",
+    );
+    operator.stop();
+    let operator = bed.operator(&flags);
+    operator.settle();
+    assert_eq!(
+        (bed.health("web"), bed.tls_of("web")),
+        (json!("Degraded"), json!([tls(&old, &[A])]))
+    );
+    bed.cli(&["approve", "ingress/web", "--dry-run"]).ok();
+    assert_eq!(bed.tls_of("web"), json!([tls(&old, &[A])]));
+    visitor.saw_no_failure();
+
+    assert!(
+        bed.cli(&["approve", "ingress/web"])
+            .ok()
+            .contains("is served")
+    );
+    assert_ne!(healthy_secret(&bed, A), old);
+}
+
+#[test]
+fn a_stuck_renewal_stays_healthy_and_is_warned_of_with_its_cause() {
+    let bed = bed();
+    let (issuer, _operator) = (
+        Issuer::start(&bed),
+        bed.operator(&["--use-ingress-tls=default_off"]),
+    );
+    bed.create(&from_issuer(&[A]).annotated("kvtls.dev/issuer", "le"));
+    let name = healthy_secret(&bed, A);
+    wait_until("the issuance to end", || !bed.get("Certificate", &name)["status"].to_string().contains("Issuing"));
+    issuer.set_paused(true);
+    issuer.renew(&name);
+    bed.wait_for_event(
+        "web",
+        "CertificateExpiring",
+        "cert-manager says: the reason is Renewing",
+    );
+    assert_eq!(bed.health("web"), "Healthy");
+}

@@ -220,6 +220,10 @@ spec:
                       required:
                       - message
                       type: object
+                    held:
+                      description: The thumbprint of an issuer's certificate that a safe cut-over is holding back.
+                      nullable: true
+                      type: string
                     name:
                       description: The Secret, or a bundle's ConfigMap.
                       type: string
@@ -491,6 +495,10 @@ spec:
                       required:
                       - message
                       type: object
+                    held:
+                      description: The thumbprint of an issuer's certificate that a safe cut-over is holding back.
+                      nullable: true
+                      type: string
                     name:
                       description: The Secret, or a bundle's ConfigMap.
                       type: string

@@ -19,6 +19,8 @@ pub const REFRESH: &str = "kvtls.dev/refresh";
 pub const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
 /// With one of these, cert-manager itself fills every Secret that the object refers to.
 pub const COMPETING: [&str; 2] = ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer"];
+/// The same, if cert-manager has a default issuer.
+pub const TLS_ACME: &str = "kubernetes.io/tls-acme";
 
 // What we write on those objects.
 pub const HEALTH: &str = "kvtls.dev/health";
@@ -77,6 +79,7 @@ pub const LAST_COMMAND: &str = "kvtls.dev/last-command";
 
 // Other projects' keys.
 pub const ACME_SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
+pub const CERTIFICATE_NAME: &str = "cert-manager.io/certificate-name";
 pub const ISTIO_VERSION: &str = "gateway.istio.io/controller-version";
 pub const NGINX_SECRETS: [&str; 2] = [
     "nginx.ingress.kubernetes.io/auth-tls-secret",
@@ -98,6 +101,7 @@ fn known() -> impl Iterator<Item = &'static str> {
         SECRET_NAME,
         REFRESH,
         LEGACY_CLASS,
+        TLS_ACME,
     ];
     read.into_iter()
         .chain(COMPETING)

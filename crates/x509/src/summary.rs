@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::{CertInfo, checks, x509::X509};
@@ -28,6 +29,11 @@ pub struct CheckResult {
 }
 
 impl CertInfo {
+    /// The leaf's SHA-1, as Azure shows it.
+    pub fn thumbprint(&self) -> String {
+        hex::encode_upper(Sha1::digest(&self.chain[0]))
+    }
+
     /// One for each certificate that is served, the leaf first.
     pub fn summaries(&self) -> impl Iterator<Item = Summary> {
         let summary = |certificate: X509| Summary {

@@ -5,7 +5,7 @@ mod json;
 mod next_step;
 mod report;
 
-use std::{process::ExitCode, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Instant};
 
 use clap::Args;
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
@@ -13,14 +13,17 @@ use kube::api::ListParams;
 use kvtls_core::{
     annotations,
     decide::{
-        self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, VaultSlot,
-        write::Output,
+        self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot,
+        RivalCertificates, VaultSlot, write::Output,
     },
     health::Health,
     key::Key,
     plan::{Plan, Proxy},
     problem::Problem,
-    resources::{ApiType, BundleTarget, Guarded, Kind, Object, Secret, UnopenedSecret, Versions},
+    resources::{
+        ApiType, BundleTarget, CertManagerCertificate, Guarded, Kind, Object, Secret,
+        UnopenedSecret, Versions,
+    },
     source::Source,
     status::{Report, Serving},
 };
@@ -235,6 +238,7 @@ impl Reader<'_> {
             monotonic: Instant::now(),
         };
         let mut observed = Observed::new(&instance.planner.settings, ObjectState::default(), clock);
+        observed.rival_certificates = self.rival_certificates(object).await?;
         let mut findings = Vec::new();
         for slot in &plan.slots {
             let key = object.id.key.sibling(&slot.secret);
@@ -274,6 +278,7 @@ impl Reader<'_> {
                     ObservedSlot::Issuer(IssuerSlot {
                         certificate,
                         secret: stored,
+                        info,
                     })
                 }
             });
@@ -292,6 +297,33 @@ impl Reader<'_> {
             finding.problems = status.problems;
         }
         Ok(findings)
+    }
+
+    async fn rival_certificates(&self, object: &Object) -> Result<RivalCertificates, Failure> {
+        let mut rivals = BTreeMap::new();
+        let note = |stored: Guarded<CertManagerCertificate>| {
+            let theirs = stored
+                .value
+                .as_ref()
+                .filter(|certificate| certificate.ownership.owner.as_ref() != Some(&object.id));
+            rivals.extend(theirs.map(|theirs| {
+                (
+                    theirs.secret_name().to_owned(),
+                    stored.key().name().to_owned(),
+                )
+            }));
+        };
+        let namespace = object.id.key.namespace();
+        if self.cluster.serves(ApiType::Certificate).await
+            && let Err(error) = self
+                .cluster
+                .list(ApiType::Certificate, namespace, ListParams::default(), note)
+                .await
+        {
+            error.forbidden_or_fatal()?;
+            return Ok(RivalCertificates::Hidden);
+        }
+        Ok(RivalCertificates::Listed(rivals))
     }
 
     async fn events(&mut self, object: &Object) -> Result<Vec<PastEvent>, Failure> {

@@ -102,21 +102,10 @@ impl Findings<'_> {
     }
 
     fn recorded_degraded(&self) -> Option<String> {
-        let message = &self
+        let health = self
             .health()
-            .filter(|health| health.verdict == Verdict::Degraded)?
-            .message;
-        let issuer = self.secrets.iter().any(|secret| {
-            secret
-                .issuance
-                .as_ref()
-                .is_some_and(|health| health.message == *message)
-        });
-        Some(if issuer {
-            self.ask_cert_manager(message)
-        } else {
-            sentence(message)
-        })
+            .filter(|health| health.verdict == Verdict::Degraded)?;
+        Some(sentence(&health.message))
     }
 
     fn secret_problem(&self) -> Option<String> {
@@ -146,10 +135,11 @@ impl Findings<'_> {
     fn waiting(&self) -> Option<String> {
         match self.health() {
             Some(health) if health.verdict == Verdict::Progressing => {
-                Some(match self.plan.as_ref().is_some_and(Plan::uses_issuers) {
-                    true => self.ask_cert_manager(&health.message),
-                    false if self.instance.is_assumed => sentence(&health.message),
-                    false => "Wait a few seconds for the vault's first answer.".to_owned(),
+                let uses_issuers = self.plan.as_ref().is_some_and(Plan::uses_issuers);
+                Some(if uses_issuers || self.instance.is_assumed {
+                    sentence(&health.message)
+                } else {
+                    "Wait a few seconds for the vault's first answer.".to_owned()
                 })
             }
             None if self.instance.planner.settings.secret_sync
@@ -208,14 +198,6 @@ impl Findings<'_> {
         self.disagreement.as_ref().map(|_| {
         "The operator runs with other settings than its Deployment's, as during a rollout, or has yet to see an edit. Check that the Deployment's are meant.".to_owned()
     })
-    }
-
-    fn ask_cert_manager(&self, message: &str) -> String {
-        format!(
-            "{} For more, run: kubectl describe certificates -n {}",
-            sentence(message),
-            self.object.id.key.namespace()
-        )
     }
 }
 

@@ -21,7 +21,7 @@ use kvtls_core::{
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::{fan_out::FanOut, records, request, selection::Selection};
+use super::{fan_out::FanOut, issued, records, request, selection::Selection};
 use crate::{
     cli::{
         Connection, Exit, Failure,
@@ -111,11 +111,28 @@ impl Resume {
 
 impl Approve {
     pub(in crate::cli) async fn execute(self, connection: &Connection) -> Exit {
-        let order = |secrets: &[VaultSecret]| {
-            if secrets
+        let Change {
+            selection,
+            dry_run,
+            timeout,
+            ..
+        } = &self.change;
+        let has_none = |secrets: &[VaultSecret]| {
+            secrets
                 .iter()
                 .all(|secret| secret.versions.held.is_none() && secret.versions.approval.is_none())
+        };
+        if selection.is_one_whole_object() {
+            let view = View::open(connection).await?;
+            if let Some(owner) = selection.owner(&view)?
+                && issued::approve(&view.cluster, &owner, *dry_run, *timeout).await?
+                && has_none(&selection.secrets(&view).await?)
             {
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
+        let order = |secrets: &[VaultSecret]| {
+            if has_none(secrets) {
                 return Err(Failure::other(
                     "no version is held back; after an upload, run kvtls refresh first",
                 ));

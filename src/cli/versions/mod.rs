@@ -5,6 +5,7 @@ mod changes;
 mod commands;
 mod fan_out;
 mod history;
+mod issued;
 mod progress;
 mod records;
 mod request;

@@ -48,6 +48,10 @@ impl Selection {
         self.certificate.is_some() || !self.object.is_empty()
     }
 
+    pub(super) fn is_one_whole_object(&self) -> bool {
+        !self.object.is_empty() && self.certificate.is_none()
+    }
+
     pub(super) fn require_a_target(&self) -> Result<(), Failure> {
         if self.has_a_target() {
             Ok(())
@@ -103,7 +107,7 @@ impl Selection {
         })
     }
 
-    fn owner(&self, view: &View) -> Result<Option<ObjectId>, Failure> {
+    pub(super) fn owner(&self, view: &View) -> Result<Option<ObjectId>, Failure> {
         if self.object.is_empty() {
             return Ok(None);
         }

@@ -1,4 +1,6 @@
 //! A stand-in for cert-manager's controllers. It writes conditions and Secrets one at a time, in their order.
+//!
+//! An issuer's name says how it behaves: `missing` never issues, and `self-signed` does as it says.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,8 +15,9 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use crate::{
     Api, Refusal,
+    forge::Draft,
     manifests::{self, Edit},
-    pki::Leaf,
+    pki::{self, DAY, Leaf},
 };
 
 pub struct Issuer(Arc<Mutex<State>>);
@@ -33,15 +36,20 @@ impl Issuer {
         let weak = Arc::downgrade(&state);
         thread::spawn(move || {
             while let Some(state) = weak.upgrade() {
-                let list = api
-                    .request("GET", &api.path("Certificate"), &Value::Null)
-                    .unwrap_or_default();
+                let list = |kind| {
+                    let mut list = api
+                        .request("GET", &api.path(kind), &Value::Null)
+                        .unwrap_or_default();
+                    serde_json::from_value::<Vec<Value>>(list["items"].take()).unwrap_or_default()
+                };
                 // A write that loses a race is made again on the next round.
-                list["items"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|item| drop(step(&api, item, &mut state.lock())));
+                let certificates = list("Certificate");
+                for ingress in list("Ingress") {
+                    shim(&api, &ingress, &certificates);
+                }
+                for certificate in &certificates {
+                    let _ = step(&api, certificate, &mut state.lock());
+                }
                 thread::sleep(Duration::from_millis(60));
             }
         });
@@ -67,6 +75,33 @@ impl Issuer {
             .flatten()
             .map(|(_, leaf)| leaf.clone())
             .collect()
+    }
+}
+
+/// cert-manager's ingress-shim. The Certificate is named as the Secret, and stays after the annotation has gone.
+fn shim(api: &Api, ingress: &Value, certificates: &[Value]) {
+    let annotations = &ingress["metadata"]["annotations"];
+    let by_default = (annotations["kubernetes.io/tls-acme"] == "true").then_some("default");
+    let Some(issuer) = annotations["cert-manager.io/cluster-issuer"]
+        .as_str()
+        .or(by_default)
+    else {
+        return;
+    };
+    for entry in ingress["spec"]["tls"].as_array().into_iter().flatten() {
+        let name = entry["secretName"].as_str().unwrap();
+        if certificates
+            .iter()
+            .all(|known| known["metadata"]["name"] != name)
+        {
+            let spec = json!({"secretName": name, "dnsNames": entry["hosts"], "issuerRef": {"kind": "ClusterIssuer", "name": issuer}});
+            let _ = api.try_create(&manifests::object(
+                "cert-manager.io/v1",
+                "Certificate",
+                name,
+                spec,
+            ));
+        }
     }
 }
 
@@ -99,10 +134,17 @@ fn step(api: &Api, certificate: &Value, state: &mut State) -> Result<(), Refusal
         conditions
             .extend(wanted.map(|(status, reason)| condition(certificate, kind, status, reason)));
         let guard = json!({"resourceVersion": certificate["metadata"]["resourceVersion"]});
+        // A renewal that has been asked for has been due for a day.
+        let renewal = pki::date(if state.to_renew.contains(name) {
+            -DAY
+        } else {
+            60 * DAY
+        });
+        let renewal = renewal.truncate_to_second().format(&Rfc3339).unwrap();
         api.try_patch(
             "Certificate",
             &format!("{name}/status"),
-            &json!({"metadata": guard, "status": {"conditions": conditions}}),
+            &json!({"metadata": guard, "status": {"conditions": conditions, "renewalTime": renewal}}),
         )
         .map(drop)
     };
@@ -127,30 +169,37 @@ fn step(api: &Api, certificate: &Value, state: &mut State) -> Result<(), Refusal
             )),
         ),
         Some(_) if !is_due => set("Issuing", None),
-        Some(_) if !state.is_paused => store(api, name, spec, state),
+        Some(_) if !state.is_paused && spec["issuerRef"]["name"] != "missing" => {
+            store(api, name, spec, state)
+        }
         _ => Ok(()),
     }
 }
 
 fn store(api: &Api, name: &str, spec: &Value, state: &mut State) -> Result<(), Refusal> {
-    let leaf = Leaf::new(
-        &spec["dnsNames"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(Value::as_str)
-            .collect::<Vec<_>>(),
-    );
+    let hosts: Vec<_> = spec["dnsNames"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(Value::as_str)
+        .collect();
+    let leaf = if spec["issuerRef"]["name"] == "self-signed" {
+        Draft::leaf(&hosts).self_signed().with(&[])
+    } else {
+        Leaf::new(&hosts)
+    };
     let secret_name = spec["secretName"].as_str().unwrap();
-    let secret = manifests::tls_secret(secret_name, &leaf)
-        .with(
-            &["metadata", "labels"],
-            spec["secretTemplate"]["labels"].clone(),
-        )
-        .with(
-            &["metadata", "annotations"],
-            spec["secretTemplate"]["annotations"].clone(),
-        );
+    let mut secret = manifests::tls_secret(secret_name, &leaf)
+        .annotated("cert-manager.io/certificate-name", name);
+    for field in ["labels", "annotations"] {
+        for (key, value) in spec["secretTemplate"][field]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            secret["metadata"][field][key] = value.clone();
+        }
+    }
     api.try_create(&secret)
         .or_else(|_| api.try_patch("Secret", secret_name, &secret))?;
     state.to_renew.remove(name);

@@ -2,8 +2,11 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use jiff::Timestamp;
+use kvtls_x509::CertInfo;
+
 use super::{
-    IssuerSlot, Observed,
+    IssuerSlot, Observed, cutover,
     outcome::{self, Outcome},
     requeue::Wake,
     write::{Applied, Method, Output, Step, Write},
@@ -12,13 +15,17 @@ use crate::{
     fingerprint::fingerprint,
     health::{Health, Issuance, Verdict},
     plan::Slot,
+    problem::{CertManagerProblem, Problem},
     resources::{ApiType, Object, certificate},
     source::Source,
     status::{SecretStatus, Serving},
+    text,
 };
 
 /// How long cert-manager's controllers get to agree with each other before a Degraded is believed.
 const SETTLING: Duration = Duration::from_secs(3);
+/// It leaves room in a message for the command that follows.
+const MAX_DETAIL: usize = 500;
 
 pub(super) fn output(
     object: &Object,
@@ -89,6 +96,7 @@ pub(super) fn link_secret(
 }
 
 pub(super) fn conclude(
+    object: &Object,
     slot: &Slot,
     found: &IssuerSlot,
     applied: &Applied,
@@ -104,18 +112,82 @@ pub(super) fn conclude(
         let problem = slot.about(problem);
         status.obstacle = Some(outcome::obstacle(problem.clone()));
         status.problems.push(problem);
-    } else if let Some(certificate) = applied.certificate.as_ref().or(found.certificate.as_ref()) {
-        let (health, wakes) = health(&certificate.issuance, observed);
-        let certified = HashSet::<_>::from_iter(&certificate.hosts);
-        let covers_its_hosts = certificate.issuance.is_ready()
-            && slot.hosts.iter().all(|host| certified.contains(host));
-        status.serving = Serving::Issued {
-            health,
-            covers_its_hosts,
-        };
-        outcome.wakes.extend(wakes);
+        return (status, outcome);
     }
-    (status, outcome)
+    let Some(certificate) = applied.certificate.as_ref().or(found.certificate.as_ref()) else {
+        return (status, outcome);
+    };
+    let issuance = &certificate.issuance;
+    let command = format!(
+        "kubectl describe certificate/{} {} -n {}",
+        slot.secret,
+        slot.source,
+        object.id.key.namespace()
+    );
+    let (mut health, wakes) = health(issuance, observed);
+    if health.verdict != Verdict::Healthy {
+        // An issuer that is missing or not ready shows nowhere in the Certificate.
+        let said = text::shorten(&health.message, MAX_DETAIL);
+        let message = format!("{said}; its issuer is {}, so run {command}", slot.source);
+        health.message = Health::new(health.verdict, &message).message;
+    }
+    let (stuck, wake) = stuck_renewal(slot, issuance, command, observed);
+    status.problems.extend(stuck);
+    outcome.wakes.extend(wakes.into_iter().chain(wake));
+
+    let certified = HashSet::<_>::from_iter(&certificate.hosts);
+    let is_issued = issuance.is_ready() && slot.hosts.iter().all(|host| certified.contains(host));
+    let in_date = found
+        .info
+        .as_ref()
+        .filter(|info| info.is_valid_at(observed.now.wall));
+    let cannot_be_compared = in_date.is_none() && cutover::displaces_a_certificate(slot, observed);
+    if is_issued && cannot_be_compared {
+        outcome.wakes.push(Wake::Recheck);
+    }
+    status.serving = Serving::Issued {
+        health,
+        covers_its_hosts: is_issued && !cannot_be_compared,
+        thumbprint: in_date.map(|info| info.thumbprint()),
+    };
+    match in_date.filter(|info| is_issued && !is_approved(info, found)) {
+        Some(info) => cutover::hold_back(object, slot, info, observed, status, outcome),
+        None => (status, outcome),
+    }
+}
+
+fn is_approved(info: &CertInfo, found: &IssuerSlot) -> bool {
+    let approval = found
+        .secret
+        .as_ref()
+        .and_then(|secret| secret.versions.approval.as_deref());
+    approval.is_some_and(|approval| approval.eq_ignore_ascii_case(&info.thumbprint()))
+}
+
+/// The Certificate stays Ready while its renewal fails, until the day that it expires.
+fn stuck_renewal(
+    slot: &Slot,
+    issuance: &Issuance,
+    command: String,
+    observed: &Observed,
+) -> (Option<Problem>, Option<Wake>) {
+    let now = observed.now.wall;
+    let Some(due) = issuance.renewal_time.filter(|_| issuance.is_ready()) else {
+        return (None, None);
+    };
+    let overdue = due
+        .checked_add(observed.settings.progress_deadline)
+        .unwrap_or(Timestamp::MAX);
+    if now < overdue {
+        return (None, Some(Wake::at(overdue, now)));
+    }
+    let stuck = CertManagerProblem::RenewalStuck {
+        certificate: slot.secret.clone(),
+        due,
+        cause: text::excerpt(issuance.progress()),
+        command,
+    };
+    (Some(slot.about(stuck.into())), None)
 }
 
 /// With the moments at which time alone will change it.

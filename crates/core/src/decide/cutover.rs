@@ -9,13 +9,13 @@ use kvtls_x509::{
 
 use super::{
     ErasedTls, Observed, ObservedSlot, OutgoingSecret, VaultSlot, claim, leftovers,
-    outcome::Outcome, requeue::Wake, secret_status::VaultSecret,
+    outcome::Outcome, requeue::Wake,
 };
 use crate::{
     annotations, naming,
     plan::{Plan, Scope, Slot},
-    problem::Problem,
-    resources::{Leftover, Object, ObjectId, Patch, Tls, Versions},
+    problem::{CertManagerProblem, Problem},
+    resources::{Leftover, Object, ObjectId, Patch, Tls},
     settings::Settings,
     source::Source,
     status::{Obstacle, SecretStatus, ServedCertificate},
@@ -31,7 +31,7 @@ pub(super) struct SpecPatch {
     pub wake: Option<Wake>,
 }
 
-/// The Secrets that hosts are about to leave for a vault Secret, and that it must be compared with first. Each comes with
+/// The Secrets that hosts are about to leave for a slot's Secret, and that it must be compared with first. Each comes with
 /// the places that it serves.
 pub fn secrets_to_compare<'a>(
     object: &'a Object,
@@ -49,10 +49,7 @@ pub fn secrets_to_compare<'a>(
         .filter(|leftover| matches!(leftover, Leftover::CatchAll { .. }));
     let catch_alls: HashSet<_> = catch_alls.map(Leftover::secret).collect();
     secrets.retain(|secret, served| {
-        let mut others = plan
-            .slots
-            .iter()
-            .filter(|slot| slot.secret != *secret && matches!(slot.source, Source::Vault(_)));
+        let mut others = plan.slots.iter().filter(|slot| slot.secret != *secret);
         others.any(|slot| {
             catch_alls.contains(secret)
                 || slot
@@ -64,23 +61,30 @@ pub fn secrets_to_compare<'a>(
     secrets
 }
 
-/// Keeps each place where it is for which the slot's Secret would be a step back.
+/// Whether some of the slot's places are served from another Secret that holds a certificate.
+pub(super) fn displaces_a_certificate(slot: &Slot, observed: &Observed) -> bool {
+    let serves_a_place = |leaving: &OutgoingSecret| {
+        slot.places
+            .iter()
+            .any(|(place, _)| leaving.places.binary_search(place).is_ok())
+    };
+    observed
+        .serving_now
+        .iter()
+        .any(|(secret, leaving)| *secret != slot.secret && serves_a_place(leaving))
+}
+
+/// Keeps each place where it is for which `next` would be a step back.
 pub(super) fn hold_back(
-    secret: &VaultSecret,
+    object: &Object,
+    slot: &Slot,
+    next: &CertInfo,
+    observed: &Observed,
     mut status: SecretStatus,
     mut outcome: Outcome,
 ) -> (SecretStatus, Outcome) {
-    let Some(next) = status.certificate().map(|served| served.info.clone()) else {
-        return (status, outcome);
-    };
     let mut staying = BTreeSet::new();
-    for (problem, places) in steps_back(
-        secret.object,
-        secret.slot,
-        &next,
-        &secret.versions(),
-        secret.observed,
-    ) {
+    for (problem, places) in steps_back(object, slot, next, observed) {
         staying.extend(places);
         status.problems.insert(0, problem.clone());
         status.obstacle = Some(Obstacle::StepBack(problem, staying.clone()));
@@ -95,14 +99,11 @@ pub(super) fn steps_back(
     object: &Object,
     slot: &Slot,
     next: &CertInfo,
-    versions: &Versions,
     observed: &Observed,
 ) -> Vec<(Problem, Vec<usize>)> {
     let now = observed.now.wall;
-    let is_approved = versions.approval.is_some() && versions.approval == versions.present;
     if !observed.settings.hold_regressions
         || !next.is_valid_at(now)
-        || is_approved
         || observed.serving_now.is_empty()
     {
         return Vec::new();
@@ -152,10 +153,19 @@ pub(super) fn steps_back(
         let Ruling::Hold(objection) = change.ruling(Holding::EveryRegression) else {
             return None;
         };
-        let problem = Problem::CutoverHeld {
-            from: secret.clone(),
-            to: slot.secret.clone(),
-            objection: objection.into(),
+        let from = secret.clone();
+        let problem = match &slot.source {
+            Source::Vault(_) => Problem::CutoverHeld {
+                from,
+                to: slot.secret.clone(),
+                objection: objection.into(),
+            },
+            Source::Issuer(issuer) => CertManagerProblem::CutoverHeld {
+                from,
+                issuer: issuer.to_string(),
+                objection,
+            }
+            .into(),
         };
         Some((slot.about(problem), moving))
     };
@@ -233,7 +243,7 @@ pub(super) fn spec_patch(
         let is_held_back = secret
             .places_held_back()
             .is_some_and(|places| places.contains(&index));
-        is_ours(slot) && (secret.is_issued() || is_covered && !is_held_back)
+        is_ours(slot) && (secret.is_issued() || is_covered) && !is_held_back
     };
     let mut slots = plan.slots.iter().enumerate();
     let is_all_ready = plan.problems.is_empty()

@@ -64,9 +64,8 @@ pub(super) fn staying(
             let covers_it = |served: &ServedCertificate| {
                 served.info.is_valid_at(observed.now.wall) && served.info.covers(name)
             };
-            is_issued_for_it
-                || status.places_held_back().is_none()
-                    && status.certificate().is_some_and(covers_it)
+            status.places_held_back().is_none()
+                && (is_issued_for_it || status.certificate().is_some_and(covers_it))
         };
         let is_known = names.is_some();
         let mut uncovered = names.unwrap_or_default();

@@ -19,6 +19,7 @@ mod outcome;
 mod patch;
 pub mod requeue;
 mod resource_status;
+mod rival_certificates;
 #[cfg(test)]
 mod scene;
 pub mod secret;
@@ -37,7 +38,7 @@ pub use events::Event;
 pub use memory::ObjectState;
 pub use observed::{
     CaSource, ErasedTls, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
-    OutgoingSecret, Owned, ProbeResult, ServedVersion, VaultSlot,
+    OutgoingSecret, Owned, ProbeResult, RivalCertificates, ServedVersion, VaultSlot,
 };
 use outcome::Outcome;
 pub use outcome::VaultFollowUp;
@@ -193,16 +194,23 @@ fn conclude(
     applied: &[Applied],
 ) -> (Vec<SecretStatus>, Vec<Outcome>) {
     let slots = plan.slots.iter().zip(&observed.slots).zip(applied);
-    let of_slots = slots.map(|((slot, found), applied)| match found {
-        ObservedSlot::Vault(found) => VaultSecret {
-            object,
-            slot,
-            found,
-            applied,
-            observed,
-        }
-        .conclude(),
-        ObservedSlot::Issuer(found) => certificate::conclude(slot, found, applied, observed),
+    let of_slots = slots.map(|((slot, found), applied)| {
+        let (mut status, outcome) = match found {
+            ObservedSlot::Vault(found) => VaultSecret {
+                object,
+                slot,
+                found,
+                applied,
+                observed,
+            }
+            .conclude(),
+            ObservedSlot::Issuer(found) => {
+                certificate::conclude(object, slot, found, applied, observed)
+            }
+        };
+        let rival = rival_certificates::warning(object, slot, found, &status, observed);
+        status.problems.extend(rival);
+        (status, outcome)
     });
     let of_bundle = bundle_status::conclude(object, plan, applied.first(), observed);
     let has_its_own_write = of_bundle

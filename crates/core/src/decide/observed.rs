@@ -34,6 +34,7 @@ pub struct Observed<'a> {
     /// By name, what is in the Secrets that hosts are about to leave under `--safe-cutover`.
     pub serving_now: BTreeMap<String, OutgoingSecret>,
     pub erased: Option<ErasedTls>,
+    pub rival_certificates: RivalCertificates,
     /// With other objects, over its hosts.
     pub conflicts: Vec<Problem>,
     /// It never bears on the verdict, or one wrong address would degrade a whole class.
@@ -62,6 +63,14 @@ impl ProbeResult {
             Self::Quiet | Self::Pending => None,
         }
     }
+}
+
+/// cert-manager's Certificates that are not this object's, and that name one of its Secrets.
+pub enum RivalCertificates {
+    /// By the Secret's name.
+    Listed(BTreeMap<String, String>),
+    /// cert-manager is installed, and RBAC hides its Certificates.
+    Hidden,
 }
 
 pub struct OutgoingSecret {
@@ -145,6 +154,8 @@ pub struct IssuerSlot {
     pub certificate: Option<Arc<CertManagerCertificate>>,
     /// The one that cert-manager fills.
     pub secret: Option<Arc<Secret>>,
+    /// What that holds. It is looked at only while there is something in [`Observed::serving_now`] to compare it with.
+    pub info: Option<Arc<CertInfo>>,
 }
 
 #[derive(Default)]
@@ -181,6 +192,7 @@ impl<'a> Observed<'a> {
             unplanned: Vec::new(),
             serving_now: BTreeMap::new(),
             erased: None,
+            rival_certificates: RivalCertificates::Listed(BTreeMap::new()),
             conflicts: Vec::new(),
             probe: ProbeResult::Quiet,
             is_refreshing: false,

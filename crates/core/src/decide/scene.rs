@@ -459,6 +459,7 @@ impl Scene {
                 Source::Issuer(_) => ObservedSlot::Issuer(IssuerSlot {
                     certificate: self.certificates.get(&slot.secret).map(read),
                     secret: self.secrets.get(&slot.secret).map(read_secret),
+                    info: self.secret(&slot.secret).and_then(|secret| secret.info),
                 }),
             });
         }

@@ -107,7 +107,8 @@ pub(super) fn output(
     };
     let versions = versions(name, found, observed);
     let is_a_step_back = |info: &CertInfo, versions: &Versions| {
-        !cutover::steps_back(object, slot, info, versions, observed).is_empty()
+        !versions.holds_its_approval()
+            && !cutover::steps_back(object, slot, info, observed).is_empty()
     };
     // What a cut-over holds back is no yardstick for a version that would let the hosts move. That need only cover the
     // hosts that had no TLS, and so moved at once.

@@ -64,7 +64,15 @@ impl VaultSecret<'_> {
         } else {
             (status, outcome)
         };
-        cutover::hold_back(self, status, outcome)
+        match self
+            .certificate()
+            .filter(|_| !self.versions().holds_its_approval())
+        {
+            Some(info) => {
+                cutover::hold_back(self.object, self.slot, info, self.observed, status, outcome)
+            }
+            None => (status, outcome),
+        }
     }
 
     fn as_filled_by_us(&self, status: SecretStatus, outcome: Outcome) -> (SecretStatus, Outcome) {

@@ -17,6 +17,8 @@ pub struct Issuance {
     /// When the present attempt began, by the Certificate's own timestamps.
     since: Option<Timestamp>,
     pub not_after: Option<Timestamp>,
+    /// When cert-manager means to renew it.
+    pub renewal_time: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +37,7 @@ struct Condition {
 pub struct CertificateStatus {
     conditions: Option<Vec<ConditionJson>>,
     not_after: Option<Timestamp>,
+    renewal_time: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +71,7 @@ impl Issuance {
         let CertificateStatus {
             conditions,
             not_after,
+            renewal_time,
         } = status;
         let mut conditions = conditions.unwrap_or_default();
         conditions.retain(|condition| condition.counts_for(metadata.generation));
@@ -93,6 +97,7 @@ impl Issuance {
             issuing: find("Issuing"),
             since,
             not_after,
+            renewal_time,
         }
     }
 
@@ -150,13 +155,26 @@ impl Issuance {
         self.since?.checked_add(settling).ok()
     }
 
+    /// What cert-manager says of the issuance that it is at, or that has failed.
+    pub fn progress(&self) -> &str {
+        self.issuing.as_ref().map_or("nothing", Condition::detail)
+    }
+
     fn says(&self, verdict: Verdict, condition: &Condition) -> Health {
-        let detail = if condition.message.is_empty() {
-            &condition.reason
+        Health::new(
+            verdict,
+            &format!("Certificate {}: {}", self.name, condition.detail()),
+        )
+    }
+}
+
+impl Condition {
+    fn detail(&self) -> &str {
+        if self.message.is_empty() {
+            &self.reason
         } else {
-            &condition.message
-        };
-        Health::new(verdict, &format!("Certificate {}: {detail}", self.name))
+            &self.message
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Events, health, `explain` and `plan` all print from here. No message holds anything that changes by itself, such as
 //! a request id, so a standing problem always reads the same.
 
+mod cert_manager;
 mod custom;
 mod hosts;
 mod vault;
@@ -10,6 +11,7 @@ mod version;
 
 use std::{borrow::Cow, fmt};
 
+pub use cert_manager::CertManagerProblem;
 pub use custom::CustomProblem;
 pub use hosts::{Disagreement, HostProblem, ServedInstead};
 pub use vault::{VaultFailure, VaultProblem};
@@ -137,6 +139,8 @@ pub enum Problem {
     Custom(Box<CustomProblem>),
     #[error(transparent)]
     Hosts(Box<HostProblem>),
+    #[error(transparent)]
+    CertManager(Box<CertManagerProblem>),
     #[error("the value of {} {cause}", quoted(certificate))]
     Unusable {
         certificate: String,
@@ -240,6 +244,12 @@ impl From<VersionProblem> for Problem {
 impl From<CustomProblem> for Problem {
     fn from(problem: CustomProblem) -> Self {
         Self::Custom(problem.into())
+    }
+}
+
+impl From<CertManagerProblem> for Problem {
+    fn from(problem: CertManagerProblem) -> Self {
+        Self::CertManager(problem.into())
     }
 }
 
@@ -353,6 +363,7 @@ impl Problem {
             Version(problem) => problem.reason(),
             Custom(problem) => problem.reason(),
             Hosts(problem) => problem.reason(),
+            CertManager(problem) => problem.reason(),
             Served { finding, .. } => Reason::for_finding(finding),
             Held { objection, .. }
             | PublishedDespite { objection, .. }
@@ -424,6 +435,7 @@ impl Problem {
             Version(problem) => problem.fix(),
             Custom(problem) => problem.fix(),
             Hosts(problem) => problem.fix(),
+            CertManager(problem) => return problem.fix(),
             Held { objection, .. } | CutoverHeld { objection, .. }
                 if !objection.is_about_dates() =>
             {

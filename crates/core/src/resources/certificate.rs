@@ -65,6 +65,10 @@ impl From<Json> for CertManagerCertificate {
 }
 
 impl CertManagerCertificate {
+    pub fn secret_name(&self) -> &str {
+        self.fields["secretName"].as_str().unwrap_or_default()
+    }
+
     /// `Kind/name`
     pub fn issuer(&self) -> String {
         let field = |name: &str| self.fields["issuerRef"][name].as_str().unwrap_or_default();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::{Metadata, Object, Ownership, StoredExtras, Versions, or_default, ownership};
-use crate::{annotations as key, weak_map::WeakMap};
+use crate::{annotations as key, text, weak_map::WeakMap};
 
 const TLS_TYPE: &str = "kubernetes.io/tls";
 
@@ -23,6 +23,8 @@ pub struct Secret {
     /// `None` when a proxy could not load it.
     pub chain: Option<Arc<Chain>>,
     pub is_csi: bool,
+    /// The Certificate for which cert-manager last filled it. It may since have gone.
+    pub certificate_name: Option<Box<str>>,
     /// It has `kvtls.dev/adopt: "true"`.
     pub consents_to_adoption: bool,
     pub digest: Digest,
@@ -78,6 +80,9 @@ impl From<Json> for UnopenedSecret {
             ownership: Ownership::read(&metadata),
             chain: None,
             is_csi: metadata.label(key::CSI_LABEL) == Some("true"),
+            certificate_name: metadata
+                .annotation(key::CERTIFICATE_NAME)
+                .map(|name| text::shorten(name, 253).into()),
             consents_to_adoption: metadata
                 .annotation(key::ADOPT)
                 .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),

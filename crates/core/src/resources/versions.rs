@@ -81,6 +81,10 @@ impl Versions {
         self.pin.is_some() && self.pin == self.present || self.is_pinned_as_adopted()
     }
 
+    pub fn holds_its_approval(&self) -> bool {
+        self.approval.is_some() && self.approval == self.present
+    }
+
     pub fn is_pinned_as_adopted(&self) -> bool {
         self.pin.as_deref() == Some(key::PIN_AS_ADOPTED) && self.source.is_none()
     }

@@ -66,6 +66,12 @@ impl SecretStatus {
             not_followed: cause
                 .and_then(Problem::request_not_followed)
                 .map(str::to_owned),
+            held: match &self.serving {
+                Serving::Issued { thumbprint, .. } if self.places_held_back().is_some() => {
+                    thumbprint.clone()
+                }
+                _ => None,
+            },
             problem,
         }
     }

@@ -51,6 +51,8 @@ pub enum Serving {
     Issued {
         health: Health,
         covers_its_hosts: bool,
+        /// Of its leaf, which is looked at only for a safe cut-over.
+        thumbprint: Option<String>,
     },
     Bundle(ServedBundle),
 }

@@ -63,6 +63,9 @@ pub struct Entry {
     /// The value of a pin or an approval that cannot be followed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_followed: Option<String>,
+    /// The thumbprint of an issuer's certificate that a safe cut-over is holding back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
     /// Why hosts cannot rely on what it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Note>,
