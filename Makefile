@@ -30,7 +30,7 @@ playground: tools build ## Start the same servers and stay up, to install kvtls 
 	@target/debug/playground target/debug/kvtls
 
 test: ## Run every test
-	@scripts/tools $(SERVERS) curl go lua openssl
+	@scripts/tools $(SERVERS) curl go lua openssl prometheus
 	cargo test --locked --workspace --no-fail-fast -- $(TEST_FLAGS)
 
 lint: ## Check formatting, code, dependencies, scripts, the chart and generated files
@@ -88,5 +88,5 @@ fuzz: ## Fuzz each parser; needs cargo-fuzz
 	scripts/fuzz $(FUZZ_SECONDS)
 
 coverage: ## Measure the line coverage of src and crates, end-to-end tests included
-	@scripts/tools $(SERVERS) curl go lua openssl llvm-cov llvm-profdata
+	@scripts/tools $(SERVERS) curl go lua openssl prometheus llvm-cov llvm-profdata
 	scripts/coverage -- $(TEST_FLAGS)

@@ -40,7 +40,7 @@ pub fn uninstall(home: &Bed) {
     });
 }
 
-fn render(values: &Value) -> Run {
+pub fn render(values: &Value) -> Run {
     run(
         tool("helm")
             .args(["template", "kvtls", "--values=-"])
@@ -630,4 +630,44 @@ fn the_admission_policy_denies_only_a_new_mistake_and_the_hook_spares_other_rele
     operator.stop();
     uninstall(&bed);
     assert_eq!(verdicts(), [Value::Null, Value::Null, json!("Degraded")]);
+}
+
+/// The rules that Microsoft lists for AKS's deployment safeguards, which Automatic enforces.
+#[test]
+fn it_passes_the_safeguards_of_aks_automatic() {
+    let everything = json!({"serviceMonitor": {"enabled": true}, "networkPolicy": {"enabled": true}, "azure": {"clientId": OPERATOR}, "accessPolicy": {"allowAll": true}});
+    let objects = parse(&render(&everything).ok());
+    let of_kind =
+        |kind: &str| Vec::from_iter(objects.iter().filter(|object| object["kind"] == kind));
+    assert_eq!(of_kind("Service").len(), 1, "no two may have one selector");
+    for workload in [of_kind("Deployment"), of_kind("Job")].concat() {
+        let template = &workload["spec"]["template"];
+        let container = &template["spec"]["containers"][0];
+        let (_, tag) = container["image"]
+            .as_str()
+            .unwrap()
+            .rsplit_once(':')
+            .unwrap();
+        assert_ne!(tag, "latest");
+        // Smaller requests are raised to 100m and 100Mi, and must then still be within the limits.
+        let resources = &container["resources"];
+        assert!(
+            resources["requests"]["cpu"].is_string() && resources["requests"]["memory"].is_string()
+        );
+        let limit = resources["limits"]["memory"]
+            .as_str()
+            .unwrap()
+            .strip_suffix("Mi")
+            .unwrap();
+        assert!(limit.parse::<u32>().unwrap() >= 100 && resources["limits"]["cpu"].is_null());
+        let mut labels = template["metadata"]["labels"].as_object().unwrap().keys();
+        assert!(labels.all(|label| !label.starts_with("kubernetes.azure.com")));
+        assert!(template["spec"]["tolerations"].is_null());
+    }
+    let pod = &of_kind("Deployment")[0]["spec"]["template"]["spec"];
+    assert!(pod["topologySpreadConstraints"].is_array());
+    assert!(
+        pod["containers"][0]["livenessProbe"].is_object()
+            && pod["containers"][0]["readinessProbe"].is_object()
+    );
 }

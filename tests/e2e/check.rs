@@ -179,7 +179,7 @@ fn what_cannot_be_opened_is_exit_2_and_what_cannot_be_served_is_1() {
         ("-f absent", "absent: No such file"),
         ("-f junk", "junk is not a certificate"),
         ("-f web --against junk", "junk is not a certificate"),
-        ("-f web --ca-bundle junk", "holds no PEM certificate"),
+        ("-f web --ca-bundle junk", "holds no certificate"),
         (
             "-f web --host https://shop.example.com",
             "a host name alone",

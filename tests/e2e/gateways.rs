@@ -267,3 +267,30 @@ fn the_crd_has_the_rules_that_our_patches_depend_on() {
     let defaulted = json!({"mode": "Terminate", "certificateRefs": [{"group": "", "kind": "Secret", "name": "a"}]});
     assert_eq!(stored["spec"]["listeners"][0]["tls"], defaulted);
 }
+
+#[test]
+fn the_sample_serves_a_secret_from_another_namespace() {
+    let bed = own_bed();
+    bed.cluster.install_gateway_api();
+    bed.cluster.install_custom_resources();
+    bed.cluster.install_traefiks_resources();
+    let team = bed.neighbour();
+    let (traefik, leaf) = (
+        Traefik::for_everything(&bed),
+        bed.azure.issue("shop-vault/wildcard", &["*.example.com"]),
+    );
+    let _operator = bed.operator(&["--custom-resources"]);
+    let sample = std::fs::read_to_string(project("config/samples/gateway-shared-secret.yaml"))
+        .unwrap()
+        .replace(
+            "namespace: certificates",
+            &format!("namespace: {}", bed.namespace),
+        )
+        .replace("namespace: shop", &format!("namespace: {}", team.namespace))
+        .replace("vault.azure.net", "vault.test")
+        .replace("approuting-istio", GATEWAY_CLASS)
+        .replace("443", &traefik.port.to_string());
+    let mut kubectl = bed.cluster.client("kubectl", "default");
+    run(kubectl.args(["apply", "-f", "-"]), sample).ok();
+    traefik.wait_to_serve(HOST, &leaf);
+}

@@ -174,7 +174,7 @@ fn the_bundle_releases_a_new_root_completes_chains_and_survives_a_broken_edit() 
     fs::write(&bundle, "not PEM").unwrap();
     run(&mut bed.command(&flags), "")
         .exits(2)
-        .complains("holds no PEM certificate");
+        .complains("holds no certificate");
 
     fs::write(&bundle, pki::root_pem()).unwrap();
     let (operator, _) = serving(&bed, &flags);

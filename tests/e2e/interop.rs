@@ -103,7 +103,7 @@ fn a_served_certificate_with_a_defect_that_is_new_to_us_is_reported_and_stays() 
     bed.wait_for_event(
         "web",
         "CertificateInvalid",
-        "Traefik, cannot read it: have that CA's certificate issued again",
+        "Traefik, cannot read it",
     );
     operator.stop();
     let (writes, operator) = (bed.writes(), bed.operator(&[]));

@@ -23,6 +23,7 @@ mod mutual_tls;
 mod ownership;
 mod plan;
 mod playground;
+mod prometheus;
 mod restores;
 mod rollout;
 mod rotation;

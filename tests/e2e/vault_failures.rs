@@ -266,3 +266,14 @@ fn a_cloud_that_lacks_the_newest_api_version_is_read() {
     bed.create(&web());
     bed.wait_for_secret(SECRET, &leaf);
 }
+
+#[test]
+fn a_secret_that_is_past_its_exp_is_judged_by_its_certificate() {
+    let bed = bed();
+    bed.azure.state().exp = Some(1_000_000_000);
+    let (_operator, leaf) = serving(&bed, &[]);
+    bed.azure
+        .store("web", &Leaf::valid(&[HOST], -9 * DAY, -DAY).pem());
+    bed.wait_for_event("web", "CertificateInvalid", "expired");
+    assert!(bed.holds(SECRET, &leaf));
+}

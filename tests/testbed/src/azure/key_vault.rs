@@ -140,6 +140,9 @@ fn answer(
                 stored.id
             );
             let mut body = json!({"value": stored.value, "id": id, "managed": true, "attributes": {"enabled": true}});
+            if let Some(exp) = state.exp {
+                body["attributes"]["exp"] = json!(exp);
+            }
             // The content type is optional, and a PEM file stored by hand usually has none.
             if !stored.value.contains("-----BEGIN") {
                 body["contentType"] = json!("application/x-pkcs12");

@@ -32,6 +32,8 @@ pub struct Azure {
 
 #[derive(Default)]
 pub struct State {
+    /// The attribute of every secret. A vault returns a secret after that time too.
+    pub exp: Option<i64>,
     /// By `vault/name`, oldest first.
     versions: HashMap<String, Vec<Version>>,
     faults: HashMap<String, Fault>,
