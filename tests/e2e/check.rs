@@ -182,7 +182,7 @@ fn what_cannot_be_opened_is_exit_2_and_what_cannot_be_served_is_1() {
         ("-f web --ca-bundle junk", "holds no certificate"),
         (
             "-f web --host https://shop.example.com",
-            "a host name alone",
+            "a host name or an IP address alone",
         ),
         ("-f - --password-stdin", "only once"),
     ] {

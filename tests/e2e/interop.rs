@@ -100,11 +100,7 @@ fn a_served_certificate_with_a_defect_that_is_new_to_us_is_reported_and_stays() 
     bed.azure.store("web", &odd.pem());
     let operator = bed.operator(&[]);
     bed.create(&web());
-    bed.wait_for_event(
-        "web",
-        "CertificateInvalid",
-        "Traefik, cannot read it",
-    );
+    bed.wait_for_event("web", "CertificateInvalid", "Traefik, cannot read it");
     operator.stop();
     let (writes, operator) = (bed.writes(), bed.operator(&[]));
     operator.settle();

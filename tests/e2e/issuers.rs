@@ -438,7 +438,11 @@ fn a_stuck_renewal_stays_healthy_and_is_warned_of_with_its_cause() {
     );
     bed.create(&from_issuer(&[A]).annotated("kvtls.dev/issuer", "le"));
     let name = healthy_secret(&bed, A);
-    wait_until("the issuance to end", || !bed.get("Certificate", &name)["status"].to_string().contains("Issuing"));
+    wait_until("the issuance to end", || {
+        !bed.get("Certificate", &name)["status"]
+            .to_string()
+            .contains("Issuing")
+    });
     issuer.set_paused(true);
     issuer.renew(&name);
     bed.wait_for_event(

@@ -84,7 +84,10 @@ fn a_default_certificate_rotates_and_a_ca_rolls_over_with_no_failed_handshake() 
         "",
     );
     // The alert may reach curl in the handshake, as it sends, or as it reads.
-    assert!(matches!(without_a_certificate.code, Some(35 | 55 | 56)), "{without_a_certificate:?}");
+    assert!(
+        matches!(without_a_certificate.code, Some(35 | 55 | 56)),
+        "{without_a_certificate:?}"
+    );
     let api = Api::clone(&bed);
     let client = traefik.visit_as(move || api.get("Secret", "client"), HOST);
 
