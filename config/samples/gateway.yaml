@@ -1,4 +1,7 @@
 # The annotations are those of an Ingress, and apply to every listener that terminates TLS.
+#
+# Each reference is written out, as kv-gw-cert-<gateway>-<listener>. kvtls would add them, but then every client-side
+# `kubectl apply` would erase them again.
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
 metadata:
@@ -9,11 +12,13 @@ metadata:
 spec:
   gatewayClassName: approuting-istio
   listeners:
-    # No tls block: the CRD refuses one with neither references nor options.
     - name: shop
       protocol: HTTPS
       port: 443
       hostname: shop.example.com
+      tls:
+        mode: Terminate
+        certificateRefs: [{name: kv-gw-cert-edge-shop}]
     # A listener's options win over the annotations, and work without them.
     - name: api
       protocol: HTTPS
@@ -21,5 +26,6 @@ spec:
       hostname: api.example.com
       tls:
         mode: Terminate
+        certificateRefs: [{name: kv-gw-cert-edge-api}]
         options:
           kubernetes.azure.com/tls-cert-keyvault-uri: https://shop-vault.vault.azure.net/certificates/api

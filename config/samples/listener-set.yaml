@@ -14,3 +14,6 @@ spec:
       protocol: HTTPS
       port: 443
       hostname: blog.example.com
+      tls:
+        mode: Terminate
+        certificateRefs: [{name: kv-ls-cert-blog-blog}]

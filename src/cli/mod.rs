@@ -4,6 +4,7 @@ mod chain;
 mod check;
 mod classes;
 mod connection;
+mod convert;
 mod crds;
 mod deployments;
 mod explain;
@@ -12,6 +13,7 @@ mod inferred;
 mod input;
 mod installed;
 mod inventory;
+mod manifests;
 mod no_proxy;
 mod output;
 mod plan;
@@ -19,7 +21,6 @@ mod refresh;
 mod release;
 mod run;
 mod status;
-mod strict;
 mod target;
 mod verify;
 mod versions;
@@ -62,7 +63,10 @@ const TASKS: [(&str, &[&str]); 4] = [
         "Change which version is served",
         &["refresh", "rollback", "pause", "resume", "approve"],
     ),
-    ("Check files, with no cluster", &["plan", "check", "health"]),
+    (
+        "Work on files, with no cluster",
+        &["plan", "convert", "check", "health"],
+    ),
     (
         "Run and set up kvtls",
         &["run", "release", "crds", "completions"],
@@ -76,6 +80,7 @@ enum Command {
     Explain(explain::Explain),
     Verify(verify::Verify),
     Plan(plan::PlanCommand),
+    Convert(convert::Convert),
     Check(check::Check),
     Health(health::HealthCommand),
     Refresh(refresh::Refresh),
@@ -103,6 +108,14 @@ pub(crate) struct Failure {
 }
 
 type Exit = Result<ExitCode, Failure>;
+
+fn exit_code(is_well: bool) -> ExitCode {
+    if is_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
 
 impl Failure {
     /// A flag, setting or file is wrong.
@@ -193,6 +206,7 @@ async fn execute(
         Command::Explain(explain) => explain.execute(&connection).await,
         Command::Verify(verify) => verify.execute(&connection).await,
         Command::Plan(plan) => plan.execute(&connection),
+        Command::Convert(convert) => convert.execute(&connection),
         Command::Check(check) => check.execute(),
         Command::Health(health) => health.execute(),
         Command::Refresh(refresh) => refresh.execute(&connection).await,

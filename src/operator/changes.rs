@@ -32,7 +32,7 @@ pub(super) fn on_object_change(
         _ if priority == Priority::Urgent => ctx.queue.expedite(id),
         _ => {}
     }
-    if ctx.settings().safe_cutover {
+    if decide::cutover::tracks_erasures(id.kind, ctx.settings()) {
         note_erased_tls(ctx, id, old, new);
     }
     // The owner warns of a borrower, and may hold a version back or spare a Secret for its sake.
@@ -58,9 +58,8 @@ pub(super) fn on_object_change(
         of_secrets.chain(of_config_maps).filter(|owner| owner != id),
         priority,
     );
-    if id.kind == Kind::Gateway
-        && old.map(|gateway| &gateway.class) != new.map(|gateway| &gateway.class)
-    {
+    let bearing_on_sets = |gateway: &Object| (gateway.class.clone(), gateway.allowed_sets());
+    if id.kind == Kind::Gateway && old.map(bearing_on_sets) != new.map(bearing_on_sets) {
         let is_its_child = |set: &Object| set.parent().as_ref() == Some(id);
         ctx.queue.wake(
             ctx.caches

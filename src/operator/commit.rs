@@ -88,7 +88,7 @@ async fn send(
         return Ok(None);
     };
     memory.state = patch.state;
-    if let Some(Event { reason, note }) = patch.event {
+    for Event { reason, note } in patch.events {
         ctx.events.publish(object, reason, &note);
     }
     if stored.metadata.resource_version.as_deref() == Some(&object.resource_version) {

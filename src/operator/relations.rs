@@ -15,7 +15,7 @@ pub(super) struct Relations {
     pub config_map_users: Borrowers,
     /// It depends on plans, so the leader keeps it as it reconciles.
     pub hosts: HostIndex,
-    /// Only under `--safe-cutover`, and only until that TLS is back.
+    /// Only until that TLS is back.
     pub erased: HashMap<ObjectId, ErasedTls>,
 }
 

@@ -2,8 +2,8 @@
 
 use std::{future::ready, pin::pin, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt};
-use kube::runtime::{Config, Controller, controller, reflector, watcher::Event};
+use futures::StreamExt;
+use kube::runtime::{Config, Controller, controller, reflector::store::Writer, watcher::Event};
 use kvtls_core::{
     key::Key,
     resources::{ApiType, Kind, Object, ObjectId},
@@ -120,18 +120,14 @@ fn control(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: ControllerParts
             .map(|object| object.id.key.clone())
             .collect()
     });
-    let mut feed = ReflectorFeed {
+    let mut feed = StoreFeed {
         ctx: ctx.clone(),
         kind,
         namespace: namespace.clone(),
+        writer,
         has_listed: false,
     };
-    let events = events.filter_map(move |event| ready(feed.translate(event).map(Ok)));
-    // The first list triggers nothing, since a new leader wakes every object anyway.
-    let changes = reflector(writer, events).try_filter_map(|event| match event {
-        Event::Apply(object) => ready(Ok(Some(object))),
-        _ => ready(Ok(None)),
-    });
+    let changes = events.filter_map(move |event| ready(feed.apply(event).map(Ok)));
     let results = Controller::for_stream_with(changes, store, kind)
         .with_config(Config::default().concurrency(CONCURRENCY))
         .reconcile_on(triggers)
@@ -147,26 +143,23 @@ fn control(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: ControllerParts
     }));
 }
 
-/// Gives kube's reflector the first list as a list, and each later one as what changed. It would otherwise hold every
+/// Gives kube's store the first list as a list, and each later one as what changed. It would otherwise hold every
 /// object twice during a relist.
-struct ReflectorFeed {
+struct StoreFeed {
     ctx: Arc<Context>,
     kind: Kind,
     namespace: String,
+    writer: Writer<Object>,
     has_listed: bool,
 }
 
-impl ReflectorFeed {
-    fn translate(&mut self, event: WatchEvent<Object>) -> Option<Event<Object>> {
-        let Update {
-            key,
-            value: new,
-            is_listed,
-            ..
-        } = match event {
-            WatchEvent::Update(update) => update,
-            _ if self.has_listed => return None,
-            // The reflector drops what a first list gave before it failed, so no later event would undo that here.
+impl StoreFeed {
+    /// Returns the object, if it is to be reconciled.
+    fn apply(&mut self, event: WatchEvent<Object>) -> Option<Object> {
+        match event {
+            WatchEvent::Update(update) => return self.update(update),
+            _ if self.has_listed => {}
+            // The store drops what a first list gave before it failed, so no later event would undo that here.
             WatchEvent::ListStarted => {
                 let mut relations = self.ctx.caches.relations.lock();
                 relations
@@ -175,13 +168,25 @@ impl ReflectorFeed {
                 relations
                     .config_map_users
                     .forget(self.kind, &self.namespace);
-                return Some(Event::Init);
+                self.writer.apply_watcher_event(&Event::Init);
             }
             WatchEvent::ListEnded(_) => {
                 self.has_listed = true;
-                return Some(Event::InitDone);
+                self.writer.apply_watcher_event(&Event::InitDone);
             }
-        };
+        }
+        None
+    }
+
+    fn update(
+        &mut self,
+        Update {
+            key,
+            value: new,
+            is_listed,
+            ..
+        }: Update<Object>,
+    ) -> Option<Object> {
         let id = ObjectId {
             kind: self.kind,
             key,
@@ -192,16 +197,28 @@ impl ReflectorFeed {
         {
             return None;
         }
-        let priority = if is_listed {
-            Priority::Bulk
-        } else {
-            Priority::Urgent
+        let is_news = !old
+            .as_ref()
+            .zip(new.as_ref())
+            .is_some_and(|(old, new)| new.is_no_news_since(old));
+        if is_news {
+            let priority = if is_listed {
+                Priority::Bulk
+            } else {
+                Priority::Urgent
+            };
+            changes::on_object_change(&self.ctx, &id, old.as_deref(), new.as_deref(), priority);
+        }
+        // The first list triggers nothing, since a new leader wakes every object anyway.
+        let event = match new.map(Arc::unwrap_or_clone) {
+            Some(new) if self.has_listed => Event::Apply(new),
+            Some(new) => Event::InitApply(new),
+            None => Event::Delete(Arc::unwrap_or_clone(old?)),
         };
-        changes::on_object_change(&self.ctx, &id, old.as_deref(), new.as_deref(), priority);
-        match new.map(Arc::unwrap_or_clone) {
-            Some(new) if self.has_listed => Some(Event::Apply(new)),
-            Some(new) => Some(Event::InitApply(new)),
-            None => old.map(Arc::unwrap_or_clone).map(Event::Delete),
+        self.writer.apply_watcher_event(&event);
+        match event {
+            Event::Apply(object) if is_news => Some(object),
+            _ => None,
         }
     }
 }

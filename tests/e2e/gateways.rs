@@ -189,10 +189,13 @@ fn a_listener_set_follows_its_parent_under_its_own_identity() {
     operator.settle();
     assert_eq!(team.writes(), []);
 
-    infra.create(&gateway(
-        "edge",
-        &[json!({"name": "plain", "protocol": "HTTP", "port": 80})],
-    ));
+    infra.create(
+        &gateway(
+            "edge",
+            &[json!({"name": "plain", "protocol": "HTTP", "port": 80})],
+        )
+        .with(&["spec", "allowedListeners", "namespaces", "from"], "All"),
+    );
     team.wait_for_secret("kv-ls-cert-blog-https", &leaf);
     wait_eq(
         || secret_of(&team, "ListenerSet", "blog", 0),

@@ -53,6 +53,11 @@ pub fn is_for_an_issuer(object: &Key, secret: &str) -> bool {
     is_hashed("kvtls", object, secret)
 }
 
+/// Whether some Ingress's vault Secret would have this name.
+pub fn is_of_an_ingress(secret: &str) -> bool {
+    secret.starts_with("keyvault-")
+}
+
 fn is_hashed(prefix: &str, object: &Key, secret: &str) -> bool {
     secret.rsplit_once('-').is_some_and(|(stem, tail)| {
         stem == cut(&format!("{prefix}-{}", object.name()))

@@ -20,6 +20,9 @@ pub(super) struct Row {
     pub whose: Option<&'static str>,
     /// Each says what is wrong, and what to do.
     pub problems: Vec<String>,
+    /// Why what is served could be checked only by itself.
+    #[serde(rename = "notCompared")]
+    pub not_compared: Option<String>,
     pub chain: Vec<Summary>,
     pub checks: Vec<CheckResult>,
 }
@@ -39,6 +42,10 @@ impl Row {
         self.result = result;
         self.problems.insert(0, problem);
         self
+    }
+
+    pub(super) fn skipped(self, why: &str) -> Self {
+        self.failing(Outcome::Unknown, format!("skipped, since {why}"))
     }
 
     pub(super) fn serving(mut self, instead: &ServedInstead) -> Self {
@@ -65,20 +72,24 @@ impl Row {
             self.kind.name().to_ascii_lowercase(),
             self.name
         );
-        if let Some(address) = &self.address {
-            heading += &format!(
-                ": {} at {address}",
-                self.host.as_deref().unwrap_or("no host")
-            );
+        let host = self.host.as_deref();
+        match (&self.address, host) {
+            (Some(address), _) => {
+                heading += &format!(": {} at {address}", host.unwrap_or("no host"))
+            }
+            (None, Some(host)) => heading += &format!(": {host}"),
+            (None, None) => {}
         }
         let (label, verdict) = match self.result {
             Outcome::Served if self.problems.is_empty() => ("ok", Verdict::Healthy),
             Outcome::Served => ("flawed", Verdict::Degraded),
             Outcome::Different => ("different", Verdict::Degraded),
             Outcome::Unreachable => ("unreachable", Verdict::Degraded),
+            Outcome::Unknown if self.problems.is_empty() => ("valid", Verdict::Healthy),
             Outcome::Unknown => ("unknown", Verdict::Progressing),
         };
         output::section(label, &[heading], Some(verdict))
             + &output::section("", &self.problems, None)
+            + &output::section("", self.not_compared.as_slice(), None)
     }
 }

@@ -59,10 +59,9 @@ impl Probes {
         let targets = handshakes::targets(object, plan);
         let mut by_port = HashMap::<_, Vec<_>>::new();
         for index in endpoints {
-            let port = probes[index]
-                .address
-                .port
-                .and_then(|port| handshakes::port_behind(&targets, port));
+            let port = probes[index].address.port.and_then(|port| {
+                handshakes::port_behind(targets.iter().map(|target| target.place), port)
+            });
             by_port.entry(port).or_default().push(index);
         }
         let mut subjects = Vec::new();
@@ -79,8 +78,8 @@ impl Probes {
             let names = expected.names();
             subjects.extend(of_secret.iter().filter_map(|target| {
                 Some(Subject {
-                    name: target.name(&names).map(Arc::from),
-                    endpoints: by_port.get(&Some(target.port()))?.as_slice().into(),
+                    name: handshakes::name_to_ask(target.place, &names).map(Arc::from),
+                    endpoints: by_port.get(&Some(target.place.port()))?.as_slice().into(),
                     proxy: Proxy::of(object, plan),
                     secret: secret.clone(),
                     expected: expected.clone(),

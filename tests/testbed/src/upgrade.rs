@@ -292,7 +292,11 @@ fn objects() -> Vec<(Value, &'static str)> {
             ingress("uncovered", &["self.example.com", "x.example.com"]).managed("self-signed"),
             "Degraded",
         ),
-        (gateway("edge", &listeners), "Healthy"),
+        (
+            gateway("edge", &listeners)
+                .with(&["spec", "allowedListeners", "namespaces", "from"], "Same"),
+            "Healthy",
+        ),
         (
             manifests::listener_set("blog", json!({"name": "edge"}), &listeners),
             "Healthy",

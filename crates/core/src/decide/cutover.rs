@@ -15,7 +15,7 @@ use crate::{
     annotations, naming,
     plan::{Plan, Scope, Slot},
     problem::{CertManagerProblem, Problem},
-    resources::{Leftover, Object, ObjectId, Patch, Tls},
+    resources::{Kind, Leftover, Object, ObjectId, Patch, Tls},
     settings::Settings,
     source::Source,
     status::{Obstacle, SecretStatus, ServedCertificate},
@@ -174,6 +174,11 @@ pub(super) fn steps_back(
         .iter()
         .filter(|(secret, _)| **secret != slot.secret);
     others.filter_map(step_back).collect()
+}
+
+/// A safe cut-over puts erased TLS back, and a Gateway gets a Warning.
+pub fn tracks_erasures(kind: Kind, settings: &Settings) -> bool {
+    settings.safe_cutover || matches!(kind, Kind::Gateway | Kind::ListenerSet)
 }
 
 /// What an update has erased, or still leaves erased. The watch keeps this, since no reconcile sees the version before.

@@ -10,12 +10,12 @@ use crate::{
     resources::{History, Object, ObjectId, Place},
 };
 
-const HTTPS: u16 = 443;
-
 /// One place that the spec serves from a slot's Secret.
 #[derive(Clone, Copy)]
 pub struct ProbeTarget<'a> {
     pub slot: &'a Slot,
+    /// Its position in [`Object::places`].
+    pub index: usize,
     pub place: Place<'a>,
 }
 
@@ -33,6 +33,7 @@ pub fn targets<'a>(object: &'a Object, plan: &'a Plan) -> Vec<ProbeTarget<'a>> {
                     is_asked[index] = true;
                     targets.push(ProbeTarget {
                         slot,
+                        index,
                         place: places[index],
                     });
                 }
@@ -44,37 +45,25 @@ pub fn targets<'a>(object: &'a Object, plan: &'a Plan) -> Vec<ProbeTarget<'a>> {
 }
 
 /// The listeners' port that an address with this port leads to. A pod's port is often not its Service's.
-pub fn port_behind(targets: &[ProbeTarget], port: u16) -> Option<u16> {
-    let ports: BTreeSet<_> = targets.iter().map(ProbeTarget::port).collect();
+pub fn port_behind<'a>(places: impl IntoIterator<Item = Place<'a>>, port: u16) -> Option<u16> {
+    let ports: BTreeSet<_> = places.into_iter().map(|place| place.port()).collect();
     if ports.len() == 1 {
         return ports.first().copied();
     }
-    ports.get(&port).or(ports.get(&HTTPS)).copied()
+    ports.get(&port).or(ports.get(&Place::HTTPS)).copied()
 }
 
-impl ProbeTarget<'_> {
-    pub fn port(&self) -> u16 {
-        self.place.listener.map_or(HTTPS, |listener| listener.port)
+/// The name that a client would ask for. With a wildcard or no host, it is one of the certificate's `names`.
+pub fn name_to_ask(place: Place, names: &[String]) -> Option<String> {
+    if let Some(host) = place.host.filter(|host| !host.is_wildcard()) {
+        return Some(host.as_str().to_owned());
     }
-
-    /// The name that a client would ask for. With a wildcard or no host, it is one of the certificate's `names`.
-    pub fn name(&self, names: &[String]) -> Option<String> {
-        let host = self.place.host;
-        if let Some(host) = host.filter(|host| !host.is_wildcard()) {
-            return Some(host.as_str().to_owned());
-        }
-        let host = host.map(Host::as_str);
-        let domain = host.map_or("", |host| &host[1..]);
-        let own = names
-            .iter()
-            .map(String::as_str)
-            .find(|name| Some(*name) == host);
-        let below = names
-            .iter()
-            .map(String::as_str)
-            .find(|name| name.ends_with(domain));
-        Some(own.or(below).or(host)?.replacen('*', "kvtls-probe", 1))
-    }
+    let host = place.host.map(Host::as_str);
+    let domain = host.map_or("", |host| &host[1..]);
+    let names = || names.iter().map(String::as_str);
+    let own = names().find(|name| Some(*name) == host);
+    let below = names().find(|name| name.ends_with(domain));
+    Some(own.or(below).or(host)?.replacen('*', "kvtls-probe", 1))
 }
 
 /// Where to look for the object that holds a certificate: on the host that was asked for, and then on any that it fits.
@@ -156,7 +145,10 @@ mod tests {
         ] {
             let (object, plan) = gateway(&[(host, 443)]).planned();
             let names = Vec::from_iter(names.iter().map(ToString::to_string));
-            assert_eq!(targets(&object, &plan)[0].name(&names).as_deref(), asked);
+            assert_eq!(
+                name_to_ask(targets(&object, &plan)[0].place, &names).as_deref(),
+                asked
+            );
         }
     }
 
@@ -170,7 +162,13 @@ mod tests {
         ] {
             let listeners: Vec<_> = ports.iter().map(|port| (Some(HOST), *port)).collect();
             let (object, plan) = gateway(&listeners).planned();
-            assert_eq!(port_behind(&targets(&object, &plan), given), behind);
+            assert_eq!(
+                port_behind(
+                    targets(&object, &plan).iter().map(|target| target.place),
+                    given
+                ),
+                behind
+            );
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{events::SentWarning, write_backoff::WriteBackoff};
+use super::{events::SentWarning, refusals::Tracked, write_backoff::WriteBackoff};
 use crate::{
     backoff::Backoff,
     plan::Scope,
+    problem::Problem,
     resources::{SourcedBundle, Versions},
 };
 
@@ -17,8 +18,9 @@ pub struct ObjectState {
     /// The last good one, which stands in while a source cannot be read.
     pub(super) bundle: Option<Arc<SourcedBundle>>,
     pub(super) spec_backoff: Option<WriteBackoff>,
-    /// Who is on the other side of that fight.
-    pub(super) rival: Rival,
+    /// What the other side of that fight does.
+    pub(super) contest: Option<Box<Problem>>,
+    pub(super) refusals: Box<[Tracked]>,
     pub(super) annotation_backoff: Option<WriteBackoff>,
     /// A fingerprint of our last patch to the status of one of our own resources.
     pub(super) last_status_patch: u64,
@@ -35,15 +37,6 @@ pub struct ObjectState {
     /// The name of each Secret that is to go, and since when.
     pub(super) unwanted: Box<[(Box<str>, Instant)]>,
     pub(super) warnings: Box<[SentWarning]>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) enum Rival {
-    /// It only ever leaves the field out.
-    #[default]
-    Eraser,
-    /// It writes TLS of its own. This is its field manager, if `managedFields` has one.
-    Writer(Option<Box<str>>),
 }
 
 /// The same, for one Secret or Certificate.

@@ -17,6 +17,7 @@ mod memory;
 mod observed;
 mod outcome;
 mod patch;
+mod refusals;
 pub mod requeue;
 mod resource_status;
 mod rival_certificates;
@@ -114,6 +115,7 @@ pub fn statuses(
 pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Applied]) -> Decision {
     let (secrets, outcomes) = conclude(object, plan, observed, applied);
     let mut decision = Decision::following(outcomes, object, plan, observed);
+    decision.state.refusals = refusals::track(object, plan, &secrets, observed);
     if applied
         .iter()
         .any(|applied| applied.outcome == WriteOutcome::Failed)
@@ -138,15 +140,19 @@ pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Appl
     }
 
     let spec = cutover::spec_patch(object, plan, &secrets, observed);
-    let (fight, end_of_fight) = patch::fight(object, plan, observed).unzip();
+    let (fight, end_of_fight) = patch::fight(plan, observed).unzip();
+    let of_refusals = refusals::wake(&decision.state.refusals, observed.now.monotonic);
     decision
         .wakes
-        .extend(spec.wake.into_iter().chain(end_of_fight));
+        .extend([spec.wake, end_of_fight, of_refusals].into_iter().flatten());
+    let refused = refusals::problems(&decision.state.refusals);
+    let mistakes: Vec<_> = plan.problems.iter().chain(refused).cloned().collect();
     let report = verdict::report(
         object,
         plan,
         observed,
         &secrets,
+        &mistakes,
         &spec.patch,
         fight.as_ref(),
     );
@@ -159,8 +165,7 @@ pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Appl
         ),
     };
     let of_secrets = secrets.iter().flat_map(|secret| &secret.problems);
-    let problems = plan
-        .problems
+    let problems = mistakes
         .iter()
         .chain(of_secrets)
         .chain(&spec.problems)

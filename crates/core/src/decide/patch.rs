@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::{
-    Event, ObjectState, Observed, claim, cutover::SpecPatch, leftovers, memory::Rival,
-    requeue::Wake, verdict, write_backoff::WriteBackoff,
+    Event, ObjectState, Observed, claim, cutover::SpecPatch, leftovers, requeue::Wake, verdict,
+    write_backoff::WriteBackoff,
 };
 use crate::{
     annotations as key,
     health::Health,
     plan::{Plan, Scope},
-    problem::{Problem, Reason},
+    problem::{GatewayProblem, MissingReference, Problem, Reason},
     resources::{Object, Patch, Tls},
     status::Report,
     text::{listed, quoted},
@@ -24,7 +24,7 @@ pub struct ObjectPatch {
     /// For the log. It completes "would …".
     pub action: &'static str,
     /// To send once the patch has been written, as is the state to keep.
-    pub event: Option<Event>,
+    pub events: Vec<Event>,
     pub state: ObjectState,
 }
 
@@ -50,7 +50,7 @@ impl ObjectPatch {
         Self {
             edit,
             action,
-            event: None,
+            events: Vec::new(),
             state: state.clone(),
         }
     }
@@ -121,19 +121,40 @@ pub(super) fn decide(
         patch.state.annotation_backoff = Some(backoff);
     } else if backoff.is_a_fight(now) {
         patch.state.spec_backoff = Some(backoff);
-        patch.state.rival = if is_erased {
-            Rival::Eraser
-        } else {
-            Rival::Writer(object.tls_manager.clone())
+        let contest = match change.wanted.erased_in(&object.tls()) {
+            Some(erased) => erasure(&erased),
+            None => Problem::Contested {
+                kind: object.id.kind,
+                manager: object.tls_manager.as_deref().map(str::to_owned),
+            },
         };
+        patch.state.contest = Some(contest.into());
     } else {
         patch.state.spec_backoff = Some(backoff);
-        patch.event = Some(Event {
+        patch.events.push(Event {
             reason: Reason::TlsUpdated,
             note: update_note(object, plan, &change, displaced.as_ref()),
         });
+        patch
+            .events
+            .extend(warning_of_erased_references(plan, observed));
     }
     Step::Send(Box::new(patch))
+}
+
+/// Every client-side apply erases a listener's references, so the first time is worth a Warning.
+fn warning_of_erased_references(plan: &Plan, observed: &Observed) -> Option<Event> {
+    let erased = &observed.erased.as_ref()?.tls;
+    let were_ours = matches!(erased, Tls::Listeners(_))
+        && erased.secrets().iter().all(|secret| plan.wants(secret));
+    were_ours.then(|| Event::about(&erasure(erased)))
+}
+
+fn erasure(erased: &Tls) -> Problem {
+    match erased {
+        Tls::Entries(_) => Problem::Erased,
+        Tls::Listeners(_) => GatewayProblem::Erased(MissingReference::all_in(erased)).into(),
+    }
 }
 
 fn metadata(
@@ -253,19 +274,13 @@ pub(super) fn verdict_alone(object: &Object, plan: &Plan, health: &Health) -> Pa
 }
 
 /// A fight over the spec, and when it will be over if the rival stops.
-pub(super) fn fight(object: &Object, plan: &Plan, observed: &Observed) -> Option<(Problem, Wake)> {
+pub(super) fn fight(plan: &Plan, observed: &Observed) -> Option<(Problem, Wake)> {
     let now = observed.now.monotonic;
     let backoff = observed.state.spec_backoff?;
     if !backoff.is_a_fight(now) || plan.scope != Scope::Managed {
         return None;
     }
-    let problem = match &observed.state.rival {
-        Rival::Eraser => Problem::Erased(object.id.kind),
-        Rival::Writer(manager) => Problem::Contested {
-            kind: object.id.kind,
-            manager: manager.as_deref().map(str::to_owned),
-        },
-    };
+    let problem = observed.state.contest.as_deref()?.clone();
     Some((problem, Wake::After(backoff.time_to_peace(now))))
 }
 
@@ -377,8 +392,8 @@ mod tests {
             .decision
             .patch
             .unwrap()
-            .event
-            .unwrap()
+            .events
+            .remove(0)
             .note;
         assert_eq!(
             note,

@@ -302,8 +302,8 @@ impl Scene {
 
     /// As the watch would see it.
     pub(super) fn update(&mut self, object: Value) {
-        let old = read(&std::mem::replace(&mut self.object, object));
-        if self.planner.settings.safe_cutover {
+        let old: Arc<Object> = read(&std::mem::replace(&mut self.object, object));
+        if cutover::tracks_erasures(old.id.kind, &self.planner.settings) {
             self.erased = cutover::erased(&old, &read(&self.object), self.erased.take());
         }
     }
@@ -579,7 +579,7 @@ impl Reconciled {
             .decision
             .events
             .iter()
-            .chain(self.decision.patch.iter().flat_map(|patch| &patch.event));
+            .chain(self.decision.patch.iter().flat_map(|patch| &patch.events));
         let reasons = events
             .map(|event| event.reason)
             .filter(|reason| reason.is_warning() == of_warnings);

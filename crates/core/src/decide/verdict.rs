@@ -26,6 +26,7 @@ pub(super) fn report(
     plan: &Plan,
     observed: &Observed,
     secrets: &[SecretStatus],
+    mistakes: &[Problem],
     spec: &Patch,
     fight: Option<&Problem>,
 ) -> Option<Report> {
@@ -38,7 +39,7 @@ pub(super) fn report(
         |secret: &&SecretStatus| fills_secrets || matches!(secret.source, Some(Source::Issuer(_)));
     let findings = Findings {
         secrets: secrets.iter().filter(is_judged).collect(),
-        mistakes: &plan.problems,
+        mistakes,
         warnings: fight.into_iter().chain(observed.probe.problem()).collect(),
         undecided: match observed.probe {
             ProbeResult::Pending => vec![Reason::CertificateNotServed],

@@ -30,7 +30,7 @@ use kvtls_x509::Host;
 use crate::{
     annotations, naming,
     problem::{Problem, Reason},
-    resources::{IngressClass, Kind, Leftover, Listener, Object, Place, Tls},
+    resources::{AllowedSets, IngressClass, Kind, Leftover, Listener, Object, Place, Tls},
     settings::Settings,
     source::{CertificateUri, PairError, Source},
 };
@@ -82,6 +82,8 @@ pub struct Plan {
     pub spared: Vec<String>,
     /// The names of the listeners that have not opted in.
     pub ignored: Vec<String>,
+    /// It is a ListenerSet that its parent plainly does not allow.
+    pub is_shut_out: bool,
 }
 
 /// How much of an object is ours to look after.
@@ -146,6 +148,9 @@ impl Planner {
             is_frozen: false,
             spared: vec![],
             ignored: vec![],
+            is_shut_out: inputs
+                .parent
+                .is_some_and(|parent| shuts_out(parent, object)),
         };
         if !plan.class.is_ours {
             return plan;
@@ -387,6 +392,14 @@ impl Plan {
             self.problems
                 .extend(competing.map(Problem::CompetingAnnotation));
         }
+    }
+}
+
+fn shuts_out(gateway: &Object, set: &Object) -> bool {
+    match gateway.allowed_sets() {
+        AllowedSets::None => true,
+        AllowedSets::Same => gateway.id.key.namespace() != set.id.key.namespace(),
+        AllowedSets::Others => false,
     }
 }
 

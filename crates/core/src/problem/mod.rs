@@ -5,6 +5,7 @@
 
 mod cert_manager;
 mod custom;
+mod gateway;
 mod hosts;
 mod vault;
 mod version;
@@ -13,6 +14,7 @@ use std::{borrow::Cow, fmt};
 
 pub use cert_manager::CertManagerProblem;
 pub use custom::CustomProblem;
+pub use gateway::{GatewayProblem, MissingReference};
 pub use hosts::{Disagreement, HostProblem, ServedInstead};
 pub use vault::{VaultFailure, VaultProblem};
 pub use version::{BadRequest, VersionProblem};
@@ -42,6 +44,7 @@ pub enum Reason {
     SecretBorrowed,
     TlsContested,
     GatewayRestartsOnEdit,
+    ListenerNotAccepted,
     AccessDenied,
     IssuerUnavailable,
     TlsUpdated,
@@ -141,6 +144,8 @@ pub enum Problem {
     Hosts(Box<HostProblem>),
     #[error(transparent)]
     CertManager(Box<CertManagerProblem>),
+    #[error(transparent)]
+    Gateway(Box<GatewayProblem>),
     #[error("the value of {} {cause}", quoted(certificate))]
     Unusable {
         certificate: String,
@@ -208,8 +213,10 @@ pub enum Problem {
     #[error("{} keeps putting its own {} back", manager.as_deref().map_or("another writer".to_owned(), quoted), kind.tls_field())]
     Contested { kind: Kind, manager: Option<String> },
 
-    #[error("{} keeps being erased, as by a client-side apply or a replace of a manifest that leaves it out", .0.tls_field())]
-    Erased(Kind),
+    #[error(
+        "spec.tls keeps being erased, as by a client-side apply or a replace of a manifest that leaves it out"
+    )]
+    Erased,
 
     #[error(
         "Secret {} is also served by {}, and it goes when this object is deleted",
@@ -250,6 +257,12 @@ impl From<CustomProblem> for Problem {
 impl From<CertManagerProblem> for Problem {
     fn from(problem: CertManagerProblem) -> Self {
         Self::CertManager(problem.into())
+    }
+}
+
+impl From<GatewayProblem> for Problem {
+    fn from(problem: GatewayProblem) -> Self {
+        Self::Gateway(problem.into())
     }
 }
 
@@ -364,6 +377,7 @@ impl Problem {
             Custom(problem) => problem.reason(),
             Hosts(problem) => problem.reason(),
             CertManager(problem) => problem.reason(),
+            Gateway(problem) => problem.reason(),
             Served { finding, .. } => Reason::for_finding(finding),
             Held { objection, .. }
             | PublishedDespite { objection, .. }
@@ -374,7 +388,7 @@ impl Problem {
             | CsiSecret(_)
             | NameHeld { .. }
             | CompetingAnnotation(_) => Reason::SecretConflict,
-            Contested { .. } | Erased(_) => Reason::TlsContested,
+            Contested { .. } | Erased => Reason::TlsContested,
             LeftoverStays { .. } => Reason::HostNotCovered,
             Borrowed { .. } => Reason::SecretBorrowed,
             GatewayRestartsOnEdit => Reason::GatewayRestartsOnEdit,
@@ -436,6 +450,7 @@ impl Problem {
             Custom(problem) => problem.fix(),
             Hosts(problem) => problem.fix(),
             CertManager(problem) => return problem.fix(),
+            Gateway(problem) => return problem.fix(),
             Held { objection, .. } | CutoverHeld { objection, .. }
                 if !objection.is_about_dates() =>
             {
@@ -463,7 +478,7 @@ impl Problem {
                 "check the namespace's quotas and admission policies, and the RBAC of kvtls"
             }
             Contested { .. } => "remove that field from its manifest, or have it ignore the field",
-            Erased(_) => {
+            Erased => {
                 "apply it server-side, or ask the platform team to set the chart's admissionPolicy.keepTls"
             }
             LeftoverStays { .. } => {

@@ -8,16 +8,30 @@ use kvtls_x509::Host;
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{ClassRef, Leftover, Mention, Patch, Place, or_default};
+use super::{ClassRef, Leftover, Mention, Metadata, Patch, Place, Refusal, or_default};
 use crate::{annotations::Annotations, key::Key, naming};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Spec {
     listeners: Box<[Listener]>,
     pub has_infrastructure_annotations: bool,
+    pub allowed_sets: AllowedSets,
+    pub generation: Option<i64>,
+    /// Those of its controller, about this generation.
+    pub refusals: Box<[Refusal]>,
 }
 
-#[derive(Clone, Debug)]
+/// From which namespaces a Gateway takes ListenerSets.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum AllowedSets {
+    #[default]
+    None,
+    Same,
+    /// All, or those of a selector, which is the controller's to judge.
+    Others,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Listener {
     pub name: String,
     pub port: u16,
@@ -49,6 +63,7 @@ struct SpecJson {
     listeners: Vec<ListenerJson>,
     /// What it checks clients against, and shows to backends.
     tls: Value,
+    allowed_listeners: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -110,7 +125,7 @@ impl Reference {
             && self.group.as_deref().is_none_or(str::is_empty)
     }
 
-    pub(super) fn to_text(&self) -> String {
+    pub(crate) fn to_text(&self) -> String {
         Key::new(self.namespace.as_deref().unwrap_or_default(), &self.name)
             .as_str()
             .to_owned()
@@ -118,16 +133,23 @@ impl Reference {
 }
 
 pub(super) fn read<'de, D: Deserializer<'de>>(
-    key: &Key,
+    metadata: &Metadata,
     spec: D,
 ) -> Result<(ClassRef, Spec, Vec<Mention>), D::Error> {
+    let key = metadata.key();
     let SpecJson {
         gateway_class_name,
         parent_ref,
         infrastructure,
         listeners,
         tls,
+        allowed_listeners,
     } = SpecJson::deserialize(spec)?;
+    let allowed_sets = match allowed_listeners["namespaces"]["from"].as_str() {
+        None | Some("None") => AllowedSets::None,
+        Some("Same") => AllowedSets::Same,
+        Some(_) => AllowedSets::Others,
+    };
     let class = match parent_ref {
         Some(parent) => ClassRef::Parent(Key::new(
             parent.namespace.as_deref().unwrap_or(key.namespace()),
@@ -143,6 +165,9 @@ pub(super) fn read<'de, D: Deserializer<'de>>(
                 .map(|listener| Listener::new(listener, key.namespace()))
                 .collect(),
             has_infrastructure_annotations: infrastructure.annotations.is_some(),
+            allowed_sets,
+            generation: metadata.generation,
+            refusals: Box::default(),
         },
         Mention::in_references(&tls, key.namespace()),
     ))
@@ -180,6 +205,13 @@ impl Listener {
             has_tls_block,
         }
     }
+
+    /// The Secret of its first reference, in any namespace.
+    pub fn secret(&self, gateway: &Key) -> Option<Key> {
+        let first = self.certificate_refs.first().filter(|to| to.is_secret())?;
+        let namespace = first.namespace.as_deref().unwrap_or(gateway.namespace());
+        Some(Key::new(namespace, &first.name))
+    }
 }
 
 impl Spec {
@@ -197,6 +229,12 @@ impl Spec {
                 listener: Some(listener),
             })
             .collect()
+    }
+
+    pub(super) fn listens_for(&self, host: Option<&Host>) -> bool {
+        self.listeners
+            .iter()
+            .any(|listener| listener.hostname.as_ref() == host)
     }
 
     pub(super) fn references(&self) -> Vec<Option<&str>> {
@@ -262,21 +300,9 @@ impl Spec {
     }
 
     pub(super) fn secrets_by_host(&self, gateway: &Key) -> Vec<(&Host, Key)> {
-        let mut pairs = Vec::new();
-        for (_, listener) in self.terminating() {
-            let first = listener
-                .certificate_refs
-                .first()
-                .filter(|to| to.is_secret());
-            let secret = first.map(|to| {
-                Key::new(
-                    to.namespace.as_deref().unwrap_or(gateway.namespace()),
-                    &to.name,
-                )
-            });
-            pairs.extend(listener.hostname.as_ref().zip(secret));
-        }
-        pairs
+        self.terminating()
+            .filter_map(|(_, listener)| listener.hostname.as_ref().zip(listener.secret(gateway)))
+            .collect()
     }
 
     pub(super) fn tls(&self) -> BTreeMap<String, Vec<Reference>> {

@@ -15,8 +15,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Custom, Kind, Leftover, Listener, Mention, Metadata, ObjectId, Patch, Tls, crd::Status,
-    gateway, ingress,
+    AllowedSets, Custom, Kind, Leftover, Listener, Mention, Metadata, ObjectId, Patch, Refusal,
+    Tls, crd::Status, gateway, ingress, refusal,
 };
 use crate::{
     annotations::{self, Annotations},
@@ -77,6 +77,12 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
+    pub const HTTPS: u16 = 443;
+
+    pub fn port(&self) -> u16 {
+        self.listener.map_or(Self::HTTPS, |listener| listener.port)
+    }
+
     /// With no host at all there is still one place.
     pub(super) fn for_hosts(hosts: &'a [Host]) -> Vec<Self> {
         let hosts = hosts
@@ -132,7 +138,7 @@ impl Object {
                 )
             }
             Kind::Gateway | Kind::ListenerSet => {
-                let (class, spec, mentions) = gateway::read(&key, spec)?;
+                let (class, spec, mentions) = gateway::read(metadata, spec)?;
                 (class, Spec::Gateway(spec), mentions)
             }
             Kind::KeyVaultCertificate | Kind::KeyVaultCABundle => {
@@ -168,12 +174,52 @@ impl Object {
         })
     }
 
-    /// Only our own resources have a status that matters. A damaged one is as good as none, and is written afresh.
+    /// A damaged status is as good as none. That of our own resources is then written afresh.
     pub fn with_status<'de>(mut self, status: impl Deserializer<'de>) -> Self {
-        if let Spec::Custom(custom) = &mut self.spec {
-            custom.status = Status::deserialize(status).unwrap_or_default();
+        match &mut self.spec {
+            Spec::Ingress(_) => {}
+            Spec::Gateway(spec) => {
+                let status = refusal::Status::deserialize(status).unwrap_or_default();
+                spec.refusals = status.refusals(self.id.kind, spec.generation);
+            }
+            Spec::Custom(custom) => custom.status = Status::deserialize(status).unwrap_or_default(),
         }
         self
+    }
+
+    /// Whether this version of a Gateway or ListenerSet differs from `old` only in what we don't keep, such as its
+    /// counts of routes.
+    pub fn is_no_news_since(&self, old: &Self) -> bool {
+        let (Spec::Gateway(spec), Spec::Gateway(old_spec)) = (&self.spec, &old.spec) else {
+            return false;
+        };
+        spec == old_spec
+            && self.uid == old.uid
+            && self.class == old.class
+            && self.is_deleting == old.is_deleting
+            && self.finalizers == old.finalizers
+            && self.annotations == old.annotations
+            && self.restarts_on_edit == old.restarts_on_edit
+    }
+
+    /// What its controller will not serve, and the generation that this is about.
+    pub fn refusals(&self) -> (&[Refusal], Option<i64>) {
+        match &self.spec {
+            Spec::Gateway(spec) => (&spec.refusals, spec.generation),
+            _ => (&[], None),
+        }
+    }
+
+    /// Whether some listener, of any protocol, has exactly this host name, or has none.
+    pub fn listens_for(&self, host: Option<&Host>) -> bool {
+        matches!(&self.spec, Spec::Gateway(spec) if spec.listens_for(host))
+    }
+
+    pub fn allowed_sets(&self) -> AllowedSets {
+        match &self.spec {
+            Spec::Gateway(spec) => spec.allowed_sets,
+            _ => AllowedSets::None,
+        }
     }
 
     pub fn custom(&self) -> Option<&Custom> {
@@ -277,6 +323,19 @@ impl Object {
             .into_values()
             .next()
             .unwrap_or_default()
+    }
+
+    /// For each of [`Self::places`], the Secret that the spec serves it from, in any namespace.
+    pub fn secret_of_each_place(&self) -> Vec<Option<Key>> {
+        let key = &self.id.key;
+        let of_listener = |place: &Place| place.listener?.secret(key);
+        let mut secrets: Vec<_> = self.places().iter().map(of_listener).collect();
+        for (secret, places) in self.places_by_secret(&|_| true) {
+            for place in places {
+                secrets[place].get_or_insert_with(|| key.sibling(secret));
+            }
+        }
+        secrets
     }
 
     /// Each host that its spec gives a Secret, in any namespace.

@@ -24,7 +24,7 @@ pub struct Report {
 /// All that a report is made from.
 pub struct Findings<'a> {
     pub secrets: Vec<&'a SecretStatus>,
-    /// In the object itself. Each makes it Degraded.
+    /// In the object itself, and what its controller refuses. Each makes it Degraded.
     pub mistakes: &'a [Problem],
     /// Those that leave the verdict alone, and that only the operator can know of.
     pub warnings: Vec<&'a Problem>,

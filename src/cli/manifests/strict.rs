@@ -8,7 +8,7 @@ use kvtls_core::{
     text::listed,
 };
 
-pub(super) fn objections(object: &Object, plan: &Plan) -> Vec<String> {
+pub(in crate::cli) fn objections(object: &Object, plan: &Plan) -> Vec<String> {
     let mut objections = Vec::from_iter(overwritten(object, plan));
     let has = |annotation| object.annotations.get(annotation).is_some();
     if has(key::URI) && !has(key::MANAGED) && plan.class.is_ours && plan.scope != Scope::SecretOnly
