@@ -10,7 +10,7 @@ use kvtls_core::{
     },
 };
 
-use super::{Context, hosts, queue::Priority, store::Change, strays};
+use super::{Context, hosts, queue::Priority, sharers, store::Change, strays};
 
 /// All that a change to an object means, besides the reconcile that its Controller starts.
 pub(super) fn on_object_change(
@@ -58,6 +58,7 @@ pub(super) fn on_object_change(
         of_secrets.chain(of_config_maps).filter(|owner| owner != id),
         priority,
     );
+    sharers::on_change(ctx, old, new, priority);
     let bearing_on_sets = |gateway: &Object| (gateway.class.clone(), gateway.allowed_sets());
     if id.kind == Kind::Gateway && old.map(bearing_on_sets) != new.map(bearing_on_sets) {
         let is_its_child = |set: &Object| set.parent().as_ref() == Some(id);

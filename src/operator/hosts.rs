@@ -47,10 +47,11 @@ pub(super) fn conflicts(object: &Object, plan: &Plan, ctx: &Context) -> Vec<Prob
         .conflicts(object, plan, &|key| versions_of(key, ctx))
 }
 
-/// What a borrower claims follows from the Secret's source and pin.
+/// What a borrower claims follows from the Secret's source and pin, and so does the verdict of one that shares it.
 pub(super) fn wake_borrowers(secret: &Key, ctx: &Context) {
     let owner = ctx.caches.secrets.owner_of(secret);
     let mut borrowers = ctx.caches.relations.lock().secret_borrowers.of(secret);
+    borrowers.extend(ctx.caches.relations.lock().secret_sharers.of(secret));
     borrowers.retain(|borrower| Some(borrower) != owner.as_ref());
     ctx.queue.wake(borrowers, Priority::Urgent);
 }

@@ -22,6 +22,7 @@ mod relations;
 mod rollout;
 mod server_state;
 mod settings_file;
+mod sharers;
 mod store;
 mod strays;
 mod watch;

@@ -23,6 +23,7 @@ use super::{
     cached::{self, Cached},
     hosts,
     memory::ObjectMemory,
+    sharers,
     store::Store,
 };
 use crate::cluster::ApiError;
@@ -108,6 +109,7 @@ pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
             api_type,
             name: key.name().to_owned(),
             ownership: ownership.clone(),
+            is_shared: api_type == ApiType::Secret && sharers::is_shared(object, &key, ctx),
             borrowers,
         }
     };
@@ -180,6 +182,7 @@ impl Observer<'_> {
                 .exists(ApiType::Managed(owner.kind), &owner.key)
                 .await?;
         }
+        found.sharing = sharers::observe(object, slot, stored.as_deref(), ctx).await?;
         found.secret = self.inspect(stored, &found).await;
         found.borrowers = ctx.borrowers_of(&self.key(name), &object.id);
         found.neighbour_at_risk = self.neighbour_at_risk(&found).await?;

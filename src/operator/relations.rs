@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use kvtls_core::{
     decide::ErasedTls,
     plan::HostIndex,
-    resources::{Object, ObjectId},
+    resources::{Kind, Object, ObjectId},
 };
 
 use super::borrowers::Borrowers;
 
 pub(super) struct Relations {
     pub secret_borrowers: Borrowers,
+    /// Those that name a Secret in `kvtls.dev/secret-name`, whether or not they serve it yet.
+    pub secret_sharers: Borrowers,
     pub config_map_users: Borrowers,
     /// It depends on plans, so the leader keeps it as it reconciles.
     pub hosts: HostIndex,
@@ -23,9 +25,23 @@ impl Default for Relations {
     fn default() -> Self {
         Self {
             secret_borrowers: Borrowers::new(Object::borrowed_secrets),
+            secret_sharers: Borrowers::new(|object| Vec::from_iter(object.named_secret())),
             config_map_users: Borrowers::new(Object::mentioned_config_maps),
             hosts: HostIndex::default(),
             erased: HashMap::new(),
+        }
+    }
+}
+
+impl Relations {
+    /// Drops all that one watch has recorded.
+    pub(super) fn forget(&mut self, kind: Kind, namespace: &str) {
+        for index in [
+            &mut self.secret_borrowers,
+            &mut self.secret_sharers,
+            &mut self.config_map_users,
+        ] {
+            index.forget(kind, namespace);
         }
     }
 }

@@ -161,12 +161,10 @@ impl StoreFeed {
             _ if self.has_listed => {}
             // The store drops what a first list gave before it failed, so no later event would undo that here.
             WatchEvent::ListStarted => {
-                let mut relations = self.ctx.caches.relations.lock();
-                relations
-                    .secret_borrowers
-                    .forget(self.kind, &self.namespace);
-                relations
-                    .config_map_users
+                self.ctx
+                    .caches
+                    .relations
+                    .lock()
                     .forget(self.kind, &self.namespace);
                 self.writer.apply_watcher_event(&Event::Init);
             }

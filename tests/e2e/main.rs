@@ -30,6 +30,7 @@ mod restores;
 mod rollout;
 mod rotation;
 mod rule;
+mod sharing;
 mod soak;
 mod status;
 mod telemetry;

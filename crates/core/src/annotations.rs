@@ -80,6 +80,8 @@ pub const LAST_COMMAND: &str = "kvtls.dev/last-command";
 // Other projects' keys.
 pub const ACME_SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
 pub const CERTIFICATE_NAME: &str = "cert-manager.io/certificate-name";
+pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+pub const HELM_POLICY: &str = "helm.sh/resource-policy";
 pub const ISTIO_VERSION: &str = "gateway.istio.io/controller-version";
 pub const NGINX_SECRETS: [&str; 2] = [
     "nginx.ingress.kubernetes.io/auth-tls-secret",

@@ -4,6 +4,7 @@ mod custom;
 mod json;
 mod next_step;
 mod report;
+mod sharing;
 
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Instant};
 
@@ -131,7 +132,7 @@ impl Explain {
         let mut secrets = Vec::new();
         let mut conflicts = None;
         if let Some(plan) = &plan {
-            secrets = reader.secrets(object, plan, instance, now).await?;
+            secrets = reader.secrets(object, plan, instance, &view, now).await?;
             // With assumed settings the others' plans may be wrong.
             if !instance.is_assumed {
                 conflicts = Some(
@@ -231,6 +232,7 @@ impl Reader<'_> {
         object: &Object,
         plan: &Plan,
         instance: &Instance,
+        view: &View,
         now: Timestamp,
     ) -> Result<Vec<SecretFinding>, Failure> {
         let clock = Now {
@@ -264,10 +266,12 @@ impl Reader<'_> {
             });
             observed.slots.push(match slot.source {
                 Source::Vault(_) => {
+                    let sharing = sharing::of(object, slot, stored.as_deref(), view).await?;
                     let secret = stored.map(|stored| ObservedSecret { stored, info });
                     ObservedSlot::Vault(
                         VaultSlot {
                             secret,
+                            sharing,
                             ..VaultSlot::default()
                         }
                         .into(),

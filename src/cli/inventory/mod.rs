@@ -136,11 +136,26 @@ impl View {
             .gaps
             .list(ApiType::Secret, reach, cluster, list)
             .await?;
+        found.note_sharers();
         Ok(found)
     }
 }
 
 impl Inventory {
+    fn note_sharers(&mut self) {
+        for listed in self.objects.values().filter(|listed| listed.is_managed()) {
+            let object = &listed.object;
+            if let Some(secret) = object
+                .named_secret()
+                .and_then(|key| self.secrets.get_mut(&key))
+                && secret.owner != object.id
+                && object.named_uris().first() == Some(&secret.uri)
+            {
+                secret.sharers.push(object.id.clone());
+            }
+        }
+    }
+
     /// Only `status` needs them, and no incident should wait for cert-manager's API.
     pub(super) async fn add_certificates(
         &mut self,

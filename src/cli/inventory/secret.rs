@@ -19,6 +19,8 @@ pub(in crate::cli) struct VaultSecret {
     pub key: Key,
     pub uid: String,
     pub owner: ObjectId,
+    /// The other managed objects that name it, with its URI.
+    pub sharers: Vec<ObjectId>,
     pub is_adopted: bool,
     /// What it was filled from, or is to be if it was adopted and never has been.
     pub uri: CertificateUri,
@@ -64,8 +66,14 @@ impl VaultSecret {
             versions: versions.into(),
             report: report.cloned(),
             owner,
+            sharers: Vec::new(),
             is_adopted,
         })
+    }
+
+    /// Its owner, and those that share it.
+    pub(in crate::cli) fn users(&self) -> impl Iterator<Item = &ObjectId> {
+        [&self.owner].into_iter().chain(&self.sharers)
     }
 
     pub(in crate::cli) fn subject(&self) -> Subject<'_> {

@@ -3,7 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use kvtls_core::{
-    annotations, decide,
+    annotations,
+    decide::{self, sharing::Claim},
     key::Key,
     plan::{self, AccessPolicy, HostIndex, Plan, PlanInputs, Planner, Slot},
     problem::Problem,
@@ -213,9 +214,17 @@ impl World {
                     .filter(|rival| self.plan(rival).wants(&slot.secret))
                     .cloned()
             };
+            let shares_with = |id: &ObjectId| {
+                let claim = self
+                    .objects
+                    .get(id)
+                    .and_then(|first| Claim::of(first, &self.plan(first), &slot.secret));
+                claim.is_some_and(|claim| claim.agrees_with(&Claim::in_slot(object, slot)))
+            };
             let first = self.named.get(&object.id.key.sibling(&slot.secret));
-            plan::holder_of(&slot.secret, object, wanting)
-                .or(first.filter(|first| **first != object.id).cloned())
+            plan::holder_of(&slot.secret, object, wanting).or(first
+                .filter(|first| **first != object.id && !shares_with(first))
+                .cloned())
         };
         let rivals: Vec<_> = plan.slots.iter().map(rival_for).collect();
         for slot in plan.slots.iter().filter(|slot| slot.is_named) {

@@ -137,7 +137,7 @@ fn recorded(listed: &Listed, inventory: &Inventory) -> (Vec<String>, Option<Stri
                 .map(|certificate| certificate.issuer()),
         );
         match inventory.secrets.get(&key) {
-            Some(secret) if secret.owner != object.id => {}
+            Some(secret) if secret.users().all(|user| *user != object.id) => {}
             Some(secret) if named.is_empty() || named.contains(&secret.uri) => {
                 sources.push(secret.uri.to_string())
             }

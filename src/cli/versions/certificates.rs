@@ -132,7 +132,7 @@ fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
             .take()
             .or(entry.and_then(|entry| entry.of.issuer.clone()));
         row.expires = row.expires.into_iter().chain(secret.expires).min();
-        row.objects.insert(secret.owner.to_string());
+        row.objects.extend(secret.users().map(ToString::to_string));
         *row.secrets.entry(secret.rotation()).or_default() += 1;
     }
     let mut rows: Vec<_> = rows.into_values().collect();

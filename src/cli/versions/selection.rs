@@ -80,7 +80,9 @@ impl Selection {
         }
         let mut secrets = self.candidates(view).await?;
         secrets.retain(|secret| {
-            owner.as_ref().is_none_or(|owner| secret.owner == *owner)
+            owner
+                .as_ref()
+                .is_none_or(|owner| secret.users().any(|user| user == owner))
                 && self
                     .certificate
                     .as_ref()

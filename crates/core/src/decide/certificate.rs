@@ -79,20 +79,10 @@ pub(super) fn link_secret(
         .secret
         .as_ref()
         .filter(|secret| secret.ownership.owner.as_ref() == Some(&object.id))?;
-    if secret.ownership.is_linked_to(object)
-        || secret.ownership.is_adopted
-        || matches!(certificate.step, Step::Blocked(_))
-    {
+    if matches!(certificate.step, Step::Blocked(_)) {
         return None;
     }
-    let write = Write {
-        api_type: ApiType::Secret,
-        method: Method::AddOwner,
-        body: secret.link(object),
-        only_if_owner_exists: true,
-        attempt: 0,
-    };
-    Some(Output::new(&certificate.name, Step::Write(write)))
+    Output::linking(object, &certificate.name, secret)
 }
 
 pub(super) fn conclude(

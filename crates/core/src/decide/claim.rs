@@ -61,11 +61,12 @@ pub(super) fn is_adopted(
 ) -> bool {
     match found.stored() {
         Some(stored) => stored.ownership.is_adopted || stored.consents_to_adoption,
-        None => {
-            observed.state.secret(name).is_adopted
-                || noted_as_adopted(object).any(|noted| noted == name)
-        }
+        None => observed.state.secret(name).is_adopted || is_noted_as_adopted(object, name),
     }
+}
+
+pub(super) fn is_noted_as_adopted(object: &Object, name: &str) -> bool {
+    noted_as_adopted(object).any(|noted| noted == name)
 }
 
 fn noted_as_adopted(object: &Object) -> impl Iterator<Item = &str> {
@@ -95,12 +96,9 @@ pub(super) fn adopted_secrets(object: &Object, state: &ObjectState) -> Option<St
 /// Whether its metadata is as it should be for this owner.
 pub(super) fn is_claimed(owner: &Object, stored: &Secret) -> bool {
     let ownership = &stored.ownership;
-    let is_tied = if ownership.is_adopted {
-        ownership.owner.as_ref() == Some(&owner.id)
-    } else {
-        ownership.is_linked_to(owner) && !stored.consents_to_adoption
-    };
-    is_tied && !stored.is_csi
+    let is_tied =
+        ownership.is_adopted || ownership.is_linked_to(owner) && !stored.consents_to_adoption;
+    ownership.owner.as_ref() == Some(&owner.id) && is_tied && !stored.is_csi
 }
 
 #[cfg(test)]

@@ -60,6 +60,7 @@ pub(super) fn unwanted(object: &Object, plan: &Plan, observed: &Observed) -> Cle
     let mut wakes = Vec::new();
     for owned in observed.owned.iter().filter(|owned| {
         !owned.ownership.is_adopted
+            && !owned.is_shared
             && owned.borrowers.is_empty()
             && !is_kept(&owned.name)
             && !is_the_target(object, owned)
@@ -102,6 +103,7 @@ pub(super) fn borrowed(object: &Object, plan: &Plan, observed: &Observed) -> Vec
     let is_at_risk = |owned: &&Owned| {
         owned.api_type != ApiType::Certificate
             && owned.ownership.is_linked_to(object)
+            && !owned.is_shared
             && !owned.borrowers.is_empty()
             && !is_the_target(object, owned)
     };
@@ -142,7 +144,7 @@ pub(super) fn with_the_owner(object: &Object, owned: &[Owned]) -> Prune {
     Prune::All(
         owned
             .iter()
-            .filter(|owned| owned.ownership.is_linked_to(object))
+            .filter(|owned| owned.ownership.is_linked_to(object) && !owned.is_shared)
             .cloned()
             .collect(),
     )

@@ -26,6 +26,7 @@ mod scene;
 pub mod secret;
 mod secret_events;
 mod secret_status;
+pub mod sharing;
 pub mod streak;
 mod verdict;
 mod version;
@@ -81,7 +82,8 @@ pub fn outputs(object: &Object, plan: &Plan, observed: &Observed) -> Vec<Output>
     for (slot, found) in plan.slots.iter().zip(&observed.slots) {
         match found {
             ObservedSlot::Vault(found) => {
-                outputs.push(secret::output(object, slot, found, observed))
+                others.extend(secret::link(object, slot, found));
+                outputs.push(secret::output(object, slot, found, observed));
             }
             ObservedSlot::Issuer(found) => {
                 let output = certificate::output(object, slot, found, observed);
@@ -164,7 +166,7 @@ pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Appl
             bundle_status::expiries(observed),
         ),
     };
-    let of_secrets = secrets.iter().flat_map(|secret| &secret.problems);
+    let of_secrets = secrets.iter().flat_map(SecretStatus::warnings);
     let problems = mistakes
         .iter()
         .chain(of_secrets)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use jiff::Timestamp;
 use kvtls_x509::{CaVersion, CertInfo, hold::Borrower};
 
-use super::{Candidate, ObjectState};
+use super::{Candidate, ObjectState, sharing::Sharing};
 use crate::{
     key::Key,
     plan::Neighbour,
@@ -103,6 +103,7 @@ pub struct VaultSlot {
     pub rival: Option<ObjectId>,
     /// The Secret names another object as its owner, and that no longer exists.
     pub is_orphaned: bool,
+    pub sharing: Sharing,
     pub borrowers: Vec<Borrower>,
     /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
     pub latest: Option<Candidate>,
@@ -179,6 +180,8 @@ pub struct Owned {
     pub ownership: Ownership,
     /// The other watched objects that refer to it, in any namespace.
     pub borrowers: Vec<ObjectId>,
+    /// Another object names it too, and is one of its owners or about to be.
+    pub is_shared: bool,
 }
 
 impl<'a> Observed<'a> {

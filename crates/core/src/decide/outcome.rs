@@ -60,7 +60,7 @@ impl Outcome {
                     cause: cause.clone(),
                 });
             }
-            (Step::Write(_) | Step::Keep, _) => {}
+            (Step::Write(_) | Step::Keep | Step::LeaveToTheHolder, _) => {}
         }
         if outcome.problem.is_some() || applied.outcome == WriteOutcome::Failed {
             outcome.memory.trouble = Some(Trouble::Unwritable);
@@ -90,7 +90,9 @@ impl Outcome {
 /// For a problem that keeps the object from having the Secret at all.
 pub(super) fn obstacle(problem: Problem) -> Obstacle {
     match problem.bare() {
-        Problem::NameHeld { .. } => Obstacle::OwnedByAnother(problem),
+        Problem::NameHeld { .. } | Problem::SharedDifferently { .. } => {
+            Obstacle::OwnedByAnother(problem)
+        }
         _ => Obstacle::Blocked(problem),
     }
 }

@@ -357,6 +357,7 @@ impl Scene {
             api_type: ApiType::Secret,
             name: name.clone(),
             borrowers: self.borrowers.clone(),
+            is_shared: false,
             ownership: read_secret(secret).ownership.clone(),
         };
         self.secrets

@@ -11,6 +11,7 @@ use super::{
     Candidate, Now, ObjectState, Observed, VaultSlot, bundle,
     claim::{conflict, is_adopted, is_claimed},
     cutover, first_fetch_wait,
+    sharing::{self, Role},
     version::{Choice, Chosen},
     write::{Method, Output, Step, Write},
 };
@@ -99,8 +100,14 @@ pub(super) fn output(
     observed: &Observed,
 ) -> Output {
     let name = slot.secret.as_str();
-    if let Some(conflict) = conflict(object, name, found, observed.settings) {
-        return Output::new(name, Step::Blocked(conflict));
+    let role = sharing::role(object, slot, found);
+    let obstacle = match &role {
+        Role::Alone => conflict(object, name, found, observed.settings),
+        Role::Blocked(problem) => Some(problem.clone()),
+        Role::Follows | Role::TakesOver => None,
+    };
+    if let Some(problem) = obstacle {
+        return Output::new(name, Step::Blocked(problem));
     }
     let (Source::Vault(uri), true) = (&slot.source, observed.settings.secret_sync) else {
         return Output::new(name, Step::Keep);
@@ -149,7 +156,34 @@ pub(super) fn output(
         let versions = Arc::make_mut(&mut chosen.versions);
         versions.held = versions.present.clone();
     }
-    fill(object, name, chosen, found, observed)
+    match found.stored() {
+        Some(stored) if role == Role::Follows => follow(name, chosen, stored),
+        _ => fill(object, name, chosen, found, observed),
+    }
+}
+
+fn follow(name: &str, chosen: Chosen, stored: &Secret) -> Output {
+    let is_in_place = chosen
+        .version
+        .as_ref()
+        .is_none_or(|version| version.is_in(stored));
+    let step = if is_in_place {
+        Step::Keep
+    } else {
+        Step::LeaveToTheHolder
+    };
+    Output {
+        chosen,
+        ..Output::new(name, step)
+    }
+}
+
+/// Each object that shares a Secret is one of its owners, so that it goes with the last.
+pub(super) fn link(object: &Object, slot: &Slot, found: &VaultSlot) -> Option<Output> {
+    if sharing::role(object, slot, found) != Role::Follows {
+        return None;
+    }
+    Output::linking(object, &slot.secret, found.stored()?)
 }
 
 /// Puts our copy back into a Secret that has no slot, if that has been deleted or damaged.

@@ -80,6 +80,19 @@ pub(super) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec<Event> {
     events
 }
 
+/// Its former owner may put its own certificate back, or delete it.
+pub(super) fn for_adoption(secret: &VaultSecret) -> Option<Event> {
+    let stored = secret
+        .found
+        .stored()
+        .filter(|stored| stored.consents_to_adoption && stored.ownership.owner.is_none())?;
+    let problem = Problem::TakenFrom {
+        secret: secret.slot.secret.clone(),
+        owner: stored.foreign_owner.as_deref()?.to_owned(),
+    };
+    Some(Event::about(&secret.slot.about(problem)))
+}
+
 /// When a pin takes effect, and when it has been taken off.
 pub(super) fn for_pin(secret: &VaultSecret) -> Option<Event> {
     let name = &secret.slot.secret;

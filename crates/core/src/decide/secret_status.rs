@@ -9,6 +9,7 @@ use super::{
     outcome::{self, Outcome},
     requeue::Wake,
     secret, secret_events,
+    sharing::{self, Role},
     version::{Basis, Chosen},
     write::{Applied, Step, WriteOutcome},
 };
@@ -85,6 +86,7 @@ impl VaultSecret<'_> {
         let refusal = outcome.problem.as_ref();
         let mut status = SecretStatus {
             is_ours: self.is_written()
+                || sharing::role(self.object, self.slot, self.found) == Role::Follows
                 || self
                     .found
                     .stored()
@@ -310,6 +312,7 @@ impl VaultSecret<'_> {
         });
         if self.is_written() {
             outcome.events = secret_events::for_write(self, chosen);
+            outcome.events.extend(secret_events::for_adoption(self));
         }
         outcome.events.extend(secret_events::for_pin(self));
         let now = observed.now.wall;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{ObjectState, Observed, version::Chosen};
 use crate::{
     problem::Problem,
-    resources::{ApiType, CertManagerCertificate},
+    resources::{ApiType, CertManagerCertificate, Object, Secret},
 };
 
 /// What is to become of one Secret or Certificate.
@@ -22,6 +22,8 @@ pub enum Step {
     Keep,
     /// It is not this object's to write.
     Blocked(Problem),
+    /// It is shared, and its holder is about to write it.
+    LeaveToTheHolder,
     /// A fight with another writer holds the write back for this long.
     Defer(Duration),
     Write(Write),
@@ -77,9 +79,24 @@ impl Output {
         }
     }
 
+    /// Makes the object one more owner of a Secret, unless it is one, or the Secret is to outlive its owners.
+    pub(super) fn linking(object: &Object, name: &str, secret: &Secret) -> Option<Self> {
+        if secret.ownership.is_linked_to(object) || secret.ownership.is_adopted {
+            return None;
+        }
+        let write = Write {
+            api_type: ApiType::Secret,
+            method: Method::AddOwner,
+            body: secret.link(object),
+            only_if_owner_exists: true,
+            attempt: 0,
+        };
+        Some(Self::new(name, Step::Write(write)))
+    }
+
     /// As it stands while nothing has been sent.
     pub fn unsent(self) -> Applied {
-        let outcome = if matches!(self.step, Step::Defer(_)) {
+        let outcome = if matches!(self.step, Step::Defer(_) | Step::LeaveToTheHolder) {
             WriteOutcome::Deferred
         } else {
             WriteOutcome::Unchanged

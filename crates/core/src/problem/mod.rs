@@ -202,6 +202,18 @@ pub enum Problem {
     Overwritten(String),
     #[error("the Secret name {} is held by {}", quoted(secret), quoted(holder))]
     NameHeld { secret: String, holder: String },
+    #[error(
+        "the Secret name {} is held by {}, with another URI or identity",
+        quoted(secret),
+        quoted(other)
+    )]
+    SharedDifferently { secret: String, other: String },
+    #[error(
+        "Secret {} was adopted while {} still owned it",
+        quoted(secret),
+        quoted(owner)
+    )]
+    TakenFrom { secret: String, owner: String },
     #[error("the annotation {0} makes cert-manager compete for our Secrets")]
     CompetingAnnotation(&'static str),
     #[error("the API server refused to write {kind} {} ({cause})", quoted(name))]
@@ -387,6 +399,8 @@ impl Problem {
             | Overwritten(_)
             | CsiSecret(_)
             | NameHeld { .. }
+            | SharedDifferently { .. }
+            | TakenFrom { .. }
             | CompetingAnnotation(_) => Reason::SecretConflict,
             Contested { .. } | Erased => Reason::TlsContested,
             LeftoverStays { .. } => Reason::HostNotCovered,
@@ -470,6 +484,12 @@ impl Problem {
             Overwritten(_) => "find that writer in the Secret's managedFields, and stop it",
             NameHeld { .. } => {
                 "rename one of the two, or annotate the Secret with kvtls.dev/adopt=true once its holder is gone"
+            }
+            SharedDifferently { .. } => {
+                "give all that name it the same URI and ServiceAccount, or give this one another kvtls.dev/secret-name"
+            }
+            TakenFrom { .. } => {
+                "delete that with --cascade=orphan, or it may go on filling the Secret"
             }
             CompetingAnnotation(_) => {
                 "remove it, and name an issuer in kvtls.dev/host-overrides if some hosts need one"

@@ -39,6 +39,8 @@ pub struct Metadata {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct OwnerReference {
+    pub kind: Box<str>,
+    pub name: Box<str>,
     pub uid: Box<str>,
 }
 

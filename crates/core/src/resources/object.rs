@@ -372,6 +372,27 @@ impl Object {
         borrowed
     }
 
+    /// The Secret of its `kvtls.dev/secret-name`, if it has opted in.
+    pub fn named_secret(&self) -> Option<Key> {
+        let name = self.annotations.get(annotations::SECRET_NAME)?;
+        self.has_opted_in().then(|| self.id.key.sibling(name))
+    }
+
+    /// Every Secret that it serves a certificate from, in any namespace.
+    pub fn tls_secrets(&self) -> BTreeSet<Key> {
+        let key = &self.id.key;
+        let local = self
+            .references()
+            .into_iter()
+            .flatten()
+            .map(|name| key.sibling(name));
+        match &self.spec {
+            Spec::Gateway(spec) => local.chain(spec.borrowed_secrets(key)).collect(),
+            _ if self.id.kind == Kind::KeyVaultCABundle => BTreeSet::new(),
+            _ => local.collect(),
+        }
+    }
+
     pub fn mentioned_config_maps(&self) -> Vec<Key> {
         let mentioned = self.mentions.iter().filter(|mention| !mention.is_secret);
         mentioned.map(|mention| mention.key.clone()).collect()

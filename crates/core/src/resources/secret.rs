@@ -25,6 +25,8 @@ pub struct Secret {
     pub is_csi: bool,
     /// The Certificate for which cert-manager last filled it. It may since have gone.
     pub certificate_name: Option<Box<str>>,
+    /// Another controller's object that owns it, as `Kind/name`.
+    pub foreign_owner: Option<Box<str>>,
     /// It has `kvtls.dev/adopt: "true"`.
     pub consents_to_adoption: bool,
     pub digest: Digest,
@@ -83,6 +85,7 @@ impl From<Json> for UnopenedSecret {
             certificate_name: metadata
                 .annotation(key::CERTIFICATE_NAME)
                 .map(|name| text::shorten(name, 253).into()),
+            foreign_owner: super::foreign_owner(&metadata).map(Into::into),
             consents_to_adoption: metadata
                 .annotation(key::ADOPT)
                 .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
@@ -128,7 +131,7 @@ impl UnopenedSecret {
 }
 
 impl Secret {
-    /// A strategic merge patch that ties a Secret of cert-manager's to `owner`, beside any owner that it has.
+    /// A strategic merge patch that ties it to `owner`, beside any owner that it has.
     pub fn link(&self, owner: &Object) -> Value {
         let revision = self.ownership.revision.to_string();
         let reference = ownership::reference(owner, false);

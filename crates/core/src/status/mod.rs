@@ -113,7 +113,7 @@ pub enum Obstacle {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Awaiting {
     Vault,
-    /// Our own, which a fight with another writer has delayed.
+    /// That of the object which holds a shared Secret, or our own, which a fight with another writer has delayed.
     Write,
 }
 
@@ -157,6 +157,17 @@ impl SecretStatus {
 
     pub fn awaits_the_vault(&self) -> bool {
         self.awaiting == Some(Awaiting::Vault)
+    }
+
+    /// What is wrong with an adopted certificate is no news while the vault may be about to replace it.
+    pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
+        let is_adopted = self
+            .certificate()
+            .is_some_and(|served| served.origin == Origin::Adopted);
+        let waits = is_adopted && self.awaiting.is_some();
+        self.problems
+            .iter()
+            .filter(move |problem| !(waits && matches!(problem.bare(), Problem::Served { .. })))
     }
 
     /// Nothing fit to serve is in it, and the vault has yet to answer.

@@ -216,6 +216,7 @@ impl Operator {
                     ownership: secret.read.ownership.clone(),
 
                     borrowers: Vec::new(),
+                    is_shared: false,
                 });
             }
         }
