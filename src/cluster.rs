@@ -163,6 +163,20 @@ impl Cluster {
         }
     }
 
+    /// Who the API server takes us for, if it will say.
+    pub(crate) async fn user_name(&self) -> Option<String> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let reply: Untyped = self
+            .write(
+                ApiType::SelfSubjectReview,
+                &Key::new("", ""),
+                Write::Create(review),
+            )
+            .await
+            .ok()?;
+        Some(reply.status["userInfo"]["username"].as_str()?.to_owned())
+    }
+
     /// How far etcd has got, from the smallest list there is.
     pub(crate) async fn revision(&self) -> Result<u64, ApiError> {
         let request =

@@ -222,6 +222,12 @@ admissionPolicy:
   # Carry a managed object's TLS through an apply that leaves it out. Needs MutatingAdmissionPolicy: Kubernetes 1.36,
   # or 1.34 with that feature gate and the v1beta1 API turned on.
   keepTls: false
+doctor:
+  # `helm test` runs `kvtls doctor` as the operator. For that it may read its own Deployment and settings.
+  enabled: true
+  # Certificates that the test reads from the vault, to prove the network, the sign-in and the role.
+  uris: []
+
 uninstallHook:
   # Run `kvtls release` after `helm uninstall`, so that no finalizer or stale verdict is left. It is a Job with the
   # operator's image. If that cannot start, the uninstall waits and then fails: see the notes that an install prints.

@@ -34,6 +34,19 @@ metadata:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/version: 0.2.0
+  name: kvtls-doctor-classes
+rules:
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: kvtls
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/version: 0.2.0
   name: kvtls
 rules:
   - apiGroups: [networking.k8s.io]
@@ -69,6 +82,18 @@ metadata:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/version: 0.2.0
+  name: kvtls-doctor-classes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls-doctor-classes}
+subjects:
+  - {kind: ServiceAccount, name: kvtls, namespace: "kvtls"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: kvtls
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/version: 0.2.0
   name: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls}
 subjects:
@@ -85,6 +110,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls-classes}
 subjects:
   - {kind: ServiceAccount, name: kvtls, namespace: "kvtls"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: kvtls
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/version: 0.2.0
+  name: kvtls-doctor
+  namespace: kvtls
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["kvtls"]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -136,6 +179,19 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: kvtls
+    app.kubernetes.io/name: kvtls
+    app.kubernetes.io/version: 0.2.0
+  name: kvtls-doctor
+  namespace: kvtls
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtls-doctor}
+subjects:
+  - {kind: ServiceAccount, name: kvtls, namespace: "kvtls"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

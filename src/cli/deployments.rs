@@ -12,6 +12,8 @@ pub(super) struct Deployments {
     pub found: Vec<Untyped>,
     /// What to say if there are none.
     pub why_none: String,
+    /// RBAC hides them, in some namespaces or in all.
+    pub are_hidden: bool,
 }
 
 impl Deployments {
@@ -20,6 +22,7 @@ impl Deployments {
         let mut deployments = Self {
             found: Vec::new(),
             why_none: "you may not list Deployments".to_owned(),
+            are_hidden: false,
         };
         for namespace in given {
             deployments.add(cluster, namespace).await?;
@@ -46,6 +49,7 @@ impl Deployments {
             })
             .await
         {
+            self.are_hidden = true;
             return error.forbidden_or_fatal().map(|_| false);
         }
         self.why_none = format!("no Deployment is labelled {SELECTOR}");

@@ -24,16 +24,20 @@ use crate::{cluster::Cluster, operator::FromFile};
 /// What can be seen of how the cluster is set up.
 pub(super) struct Installed {
     /// Never empty: with none in sight, there is one with the default settings.
-    instances: Vec<Instance>,
-    classes: Vec<Arc<IngressClass>>,
-    sees_classes: bool,
+    pub instances: Vec<Instance>,
+    pub classes: Vec<Arc<IngressClass>>,
+    pub sees_classes: bool,
+    pub sees_deployments: bool,
     /// Each part that could not be seen, and why.
     pub unseen: Vec<String>,
 }
 
 pub(super) struct Instance {
     pub planner: Planner,
-    policy: Option<AccessPolicy>,
+    pub deployment: Option<Untyped>,
+    pub policy: Option<AccessPolicy>,
+    /// What is wrong with each file that a flag names.
+    pub broken_files: Vec<String>,
     pub trust: Trust,
     /// Where the settings came from.
     pub origin: String,
@@ -61,6 +65,7 @@ impl Installed {
             instances: Vec::new(),
             classes: Vec::new(),
             sees_classes: true,
+            sees_deployments: true,
             unseen: Vec::new(),
         };
         let class = |class| installed.classes.push(class);
@@ -76,7 +81,9 @@ impl Installed {
         let Deployments {
             found: deployments,
             mut why_none,
+            are_hidden,
         } = Deployments::find(cluster, operator_namespaces).await?;
+        installed.sees_deployments = !are_hidden || !deployments.is_empty();
         for deployment in &deployments {
             match installed.read(cluster, deployment).await {
                 Ok(instance) => installed.instances.push(instance),
@@ -94,7 +101,9 @@ impl Installed {
                 planner_for(&["--custom-resources".to_owned()]).map_err(Failure::other)?;
             installed.instances.push(Instance {
                 planner,
+                deployment: None,
                 policy: None,
+                broken_files: Vec::new(),
                 trust: Trust::default(),
                 origin,
                 is_assumed: true,
@@ -102,6 +111,11 @@ impl Installed {
             });
         }
         Ok(installed)
+    }
+
+    /// The roots that the first instance trusts.
+    pub(super) fn trust(&self) -> &Trust {
+        &self.instances[0].trust
     }
 
     /// By the instance that looks after the object, else the first.
@@ -194,49 +208,64 @@ impl Installed {
                 deployment.metadata.key()
             ));
         }
+        let settings = &planner.settings;
         let policy = self
-            .mounted(
-                cluster,
-                deployment,
-                planner.settings.access_policy.as_deref(),
-            )
+            .mounted(cluster, deployment, settings.access_policy.as_deref())
             .await;
         let trust = self
-            .mounted(cluster, deployment, planner.settings.ca_bundle.as_deref())
-            .await
-            .unwrap_or_default();
+            .mounted::<Trust>(cluster, deployment, settings.ca_bundle.as_deref())
+            .await;
+        let broken_files = [policy.as_ref().err(), trust.as_ref().err()]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
         let is_stopped = deployment.status["readyReplicas"]
             .as_u64()
             .unwrap_or_default()
             == 0;
         Ok(Instance {
             planner,
-            policy,
-            trust,
+            deployment: Some(deployment.clone()),
+            policy: policy.unwrap_or_default(),
+            broken_files,
+            trust: trust.unwrap_or_default().unwrap_or_default(),
             origin: format!("from Deployment {}", deployment.metadata.key()),
             is_assumed: false,
             is_stopped,
         })
     }
 
-    /// A file that a flag names, from the ConfigMap that is mounted there.
+    /// A file that a flag names, from the ConfigMap that is mounted there. It is an error only if that can be seen.
     async fn mounted<T: FromFile>(
         &mut self,
         cluster: &Cluster,
         deployment: &Untyped,
         path: Option<&Path>,
-    ) -> Option<T> {
-        let path = path?;
-        let mut value = None;
-        if let Some((name, file)) = config_map_at(&deployment.spec["template"]["spec"], path) {
-            let map = cluster
+    ) -> Result<Option<T>, String> {
+        let Some(path) = path else {
+            return Ok(None);
+        };
+        let mut value = Ok(None);
+        if let Some((name, file)) = config_map_at(&deployment.spec["template"]["spec"], path)
+            && let Ok(map) = cluster
                 .get::<Untyped>(ApiType::ConfigMap, &deployment.metadata.key().sibling(name))
                 .await
-                .ok()
-                .flatten();
-            value = map.and_then(|map| T::from_bytes(&map.file(file)?).ok());
+        {
+            let bytes = map
+                .and_then(|map| map.file(file))
+                .ok_or(format!("it has no {file}, or does not exist"));
+            value = bytes
+                .and_then(|bytes| T::from_bytes(&bytes))
+                .map(Some)
+                .map_err(|cause| {
+                    format!(
+                        "the {} in ConfigMap {name} cannot be read: {cause}",
+                        T::NAME
+                    )
+                });
         }
-        if value.is_none() {
+        if !matches!(value, Ok(Some(_))) {
             self.unseen.push(format!(
                 "the {} of Deployment {}",
                 T::NAME,
@@ -244,6 +273,31 @@ impl Installed {
             ));
         }
         value
+    }
+
+    /// The names of the classes that objects of this kind can have, unless RBAC hides them.
+    pub(super) async fn existing_classes(
+        &self,
+        kind: Kind,
+        cluster: &Cluster,
+    ) -> Result<Option<Vec<String>>, Failure> {
+        if kind == Kind::Ingress {
+            return Ok(self.sees_classes.then(|| {
+                self.classes
+                    .iter()
+                    .map(|class| class.name.clone())
+                    .collect()
+            }));
+        }
+        let mut names = Vec::new();
+        let note = |class: Untyped| names.push(class.metadata.name);
+        match cluster
+            .list(ApiType::GatewayClass, "", ListParams::default(), note)
+            .await
+        {
+            Ok(()) => Ok(Some(names)),
+            Err(error) => Ok(error.forbidden_or_fatal().map(|_| None)?),
+        }
     }
 }
 

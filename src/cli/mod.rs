@@ -1,12 +1,16 @@
 //! The command line. Each subcommand has its own file.
 
+mod adopt;
+mod certificates;
 mod chain;
 mod check;
 mod classes;
 mod connection;
 mod convert;
+mod copies;
 mod crds;
 mod deployments;
+mod doctor;
 mod explain;
 mod health;
 mod inferred;
@@ -17,10 +21,12 @@ mod manifests;
 mod no_proxy;
 mod output;
 mod plan;
+mod progress;
 mod refresh;
 mod release;
 mod run;
 mod status;
+mod survey;
 mod target;
 mod verify;
 mod versions;
@@ -46,7 +52,8 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  kvtls status -A                      every managed object, worst first
+  kvtls status --all -A                all of a cluster's TLS, worst first
+  kvtls doctor                         whether kvtls is installed right
   kvtls explain ingress/web -n shop    why its TLS is as it is
   kvtls verify ingress/web -n shop     what its clients really get
   kvtls rollback ingress/web -n shop   undo a bad upload
@@ -69,7 +76,7 @@ const TASKS: [(&str, &[&str]); 4] = [
     ),
     (
         "Run and set up kvtls",
-        &["run", "release", "crds", "completions"],
+        &["run", "doctor", "adopt", "release", "crds", "completions"],
     ),
 ];
 
@@ -85,12 +92,14 @@ enum Command {
     Health(health::HealthCommand),
     Refresh(refresh::Refresh),
     #[command(visible_alias = "certs")]
-    Certificates(versions::Certificates),
+    Certificates(certificates::Certificates),
     History(versions::History),
     Rollback(versions::Rollback),
     Pause(versions::Pause),
     Resume(versions::Resume),
     Approve(versions::Approve),
+    Doctor(doctor::Doctor),
+    Adopt(adopt::Adopt),
     Release(release::Release),
     Crds(crds::Crds),
     /// Print a shell's completion script
@@ -216,6 +225,8 @@ async fn execute(
         Command::Pause(pause) => pause.execute(&connection).await,
         Command::Resume(resume) => resume.execute(&connection).await,
         Command::Approve(approve) => approve.execute(&connection).await,
+        Command::Doctor(doctor) => doctor.execute(&connection).await,
+        Command::Adopt(adopt) => adopt.execute(&connection).await,
         Command::Release(release) => release.execute(&connection).await,
         Command::Crds(crds) => crds.execute(),
         Command::Completions { shell } => {

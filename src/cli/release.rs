@@ -1,6 +1,10 @@
 //! `kvtls release`
 
-use std::{process::ExitCode, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+    sync::Arc,
+};
 
 use clap::Args;
 use futures::{StreamExt, stream};
@@ -9,13 +13,18 @@ use kvtls_core::{
     annotations,
     key::Key,
     naming,
-    resources::{ApiType, Kind, Object, Patch, Untyped},
+    resources::{ApiType, Guarded, Kind, Object, Patch, Untyped},
     rollout::RolloutRecord,
     settings,
     text::quoted,
 };
 
-use super::{Connection, Exit, Failure, classes::Classes, output, target};
+use super::{
+    Connection, Exit, Failure,
+    classes::Classes,
+    copies::{self, Copy},
+    output, target,
+};
 use crate::cluster::{ApiError, Cluster, Receipt, Write};
 
 const CONCURRENCY: usize = 16;
@@ -39,7 +48,7 @@ pub(super) struct Release {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = settings::object_name, conflicts_with = "all_namespaces")]
     watch_namespaces: Vec<String>,
 
-    /// Also put back the references that kvtls displaced, if their Secrets still exist
+    /// Also put back the references that kvtls displaced, and the Secrets that kvtls adopt copied
     #[arg(long)]
     restore: bool,
 
@@ -63,14 +72,28 @@ impl Release {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
         let named = target::parse_several(&self.objects)?;
         let cluster = connection.open().await?;
+        let mut copies = BTreeMap::new();
+        if self.restore {
+            for namespace in self.namespaces(&cluster) {
+                let found = copies::list(&cluster, &namespace).await?.into_iter();
+                copies.extend(found.map(|copy| (copy.original.clone(), copy)));
+            }
+        }
+        let is_wanted = |object: &Object| {
+            is_releasable(object, self.restore)
+                || object
+                    .tls_secrets()
+                    .iter()
+                    .any(|secret| copies.contains_key(secret))
+        };
         let (mut found, mut failures) = if named.is_empty() {
-            self.list(&cluster).await
+            self.list(&cluster, is_wanted).await
         } else {
             (Vec::new(), Vec::new())
         };
         for (kind, name) in named {
             let object = Arc::unwrap_or_clone(target::fetch(&cluster, kind, &name).await?.object);
-            if is_releasable(&object, self.restore) {
+            if is_wanted(&object) {
                 found.push(object);
             }
         }
@@ -85,22 +108,103 @@ impl Release {
                 Err(error) => failures.push(format!("cannot delete ConfigMap {key}: {error}")),
             }
         }
+        let in_use: BTreeSet<_> = found.iter().flat_map(Object::tls_secrets).collect();
+        copies.retain(|secret, _| in_use.contains(secret));
+        for object in &found {
+            self.remark_on(object, &copies);
+        }
+        for (secret, copy) in &copies {
+            match self.put_back(copy, &found, &cluster).await {
+                Ok(()) if self.dry_run => {
+                    output::print_line(&format!("would restore Secret {secret}"))?
+                }
+                Ok(()) => output::print_line(&format!("restored Secret {secret}"))?,
+                Err(cause) => failures.push(format!("cannot restore Secret {secret}: {cause}")),
+            }
+        }
         self.release_all(found, failures, &cluster).await
     }
 
-    /// Those that have something to release, and what could not be listed.
-    async fn list(&self, cluster: &Cluster) -> (Vec<Object>, Vec<String>) {
-        let one = [if self.all_namespaces {
-            ""
-        } else {
-            cluster.default_namespace()
+    fn namespaces(&self, cluster: &Cluster) -> Vec<String> {
+        match (self.watch_namespaces.is_empty(), self.all_namespaces) {
+            (false, _) => self.watch_namespaces.clone(),
+            (true, true) => vec![String::new()],
+            (true, false) => vec![cluster.default_namespace().to_owned()],
         }
-        .to_owned()];
-        let namespaces = if self.watch_namespaces.is_empty() {
-            &one[..]
-        } else {
-            &self.watch_namespaces
-        };
+    }
+
+    fn remark_on(&self, object: &Object, copies: &BTreeMap<Key, Copy>) {
+        target::warn_of_a_restart(object);
+        if !self.restore || object.id.kind.is_custom() {
+            return;
+        }
+        let has_a_copy = object
+            .tls_secrets()
+            .iter()
+            .any(|secret| copies.contains_key(secret));
+        if object.has_opted_in() {
+            let effect = if has_a_copy {
+                "reports a SecretConflict"
+            } else {
+                "puts its own TLS back"
+            };
+            output::remark(&format!(
+                "{} is still opted in, so a running operator {effect}: set {} to \"false\".",
+                object.id,
+                annotations::MANAGED
+            ));
+        }
+        if !has_a_copy && object.annotations.raw(annotations::PREVIOUS_TLS).is_none() {
+            output::remark(&format!(
+                "{} has no record of earlier TLS, so its spec stays as it is.",
+                object.id
+            ));
+        }
+    }
+
+    /// Not while an object that stays with kvtls shares the Secret.
+    async fn put_back(
+        &self,
+        copy: &Copy,
+        leaving: &[Object],
+        cluster: &Cluster,
+    ) -> Result<(), String> {
+        let mut staying = None;
+        for kind in Kind::ROUTING {
+            let note =
+                |stored: Guarded<Object>| {
+                    let sharer = stored
+                        .value
+                        .filter(|object| object.named_secret().as_ref() == Some(&copy.original));
+                    staying =
+                        staying.take().or(sharer
+                            .filter(|sharer| leaving.iter().all(|object| object.id != sharer.id)));
+                };
+            let listed = cluster
+                .list(
+                    ApiType::Managed(kind),
+                    copy.key.namespace(),
+                    ListParams::default(),
+                    note,
+                )
+                .await;
+            listed
+                .or_else(|error| error.forbidden_or_fatal().map(drop))
+                .map_err(|error| error.to_string())?;
+        }
+        match staying {
+            Some(sharer) => Err(format!("{} shares it, so release that too", sharer.id)),
+            None => copy.restore(cluster, self.dry_run).await,
+        }
+    }
+
+    /// Those that have something to release, and what could not be listed.
+    async fn list(
+        &self,
+        cluster: &Cluster,
+        is_wanted: impl Fn(&Object) -> bool,
+    ) -> (Vec<Object>, Vec<String>) {
+        let namespaces = self.namespaces(cluster);
         let filter =
             ListParams::default().labels_from(&self.label_selector.clone().unwrap_or_default());
         // One failure must not leave the other finalizers stuck.
@@ -111,7 +215,7 @@ impl Release {
             .iter()
             .flat_map(|namespace| kinds.iter().map(move |kind| (namespace, *kind)))
         {
-            let note = |stored| found.extend(releasable(kind, &stored, self.restore));
+            let note = |stored: Untyped| found.extend(stored.object(kind).ok().filter(&is_wanted));
             let listed = cluster
                 .list(ApiType::Managed(kind), namespace, filter.clone(), note)
                 .await;
@@ -139,25 +243,6 @@ impl Release {
     ) -> Exit {
         if found.is_empty() && failures.is_empty() {
             output::remark("Nothing to release.");
-        }
-        for object in &found {
-            target::warn_of_a_restart(object);
-            if !self.restore || object.id.kind.is_custom() {
-                continue;
-            }
-            if object.has_opted_in() {
-                output::remark(&format!(
-                    "{} is still opted in, so a running operator puts its own TLS back: set {} to \"false\".",
-                    object.id,
-                    annotations::MANAGED
-                ));
-            }
-            if object.annotations.raw(annotations::PREVIOUS_TLS).is_none() {
-                output::remark(&format!(
-                    "{} has no record of earlier TLS, so its spec stays as it is.",
-                    object.id
-                ));
-            }
         }
         let attempt = async |object| match (self.dry_run, self.restore) {
             (false, _) => release(cluster, object, self.restore).await,

@@ -6,6 +6,7 @@ use kvtls_core::{
     naming,
     problem::Problem,
     resources::{ApiType, Kind, Object, ObjectId, Untyped},
+    source::CertificateUri,
     text::quoted,
 };
 
@@ -60,6 +61,12 @@ pub(super) fn parse(words: &[String]) -> Result<(Kind, String), Failure> {
             quoted(&words.join(" "))
         ))
     })
+}
+
+/// Of any cloud. The operator says whether it is of its own.
+pub(super) fn uri(text: &str) -> Result<CertificateUri, &'static str> {
+    CertificateUri::recorded(&text.trim().to_ascii_lowercase())
+        .ok_or("write a certificate's URI, https://<the vault's host>/certificates/<name>")
 }
 
 /// For a command that is about to change the object's annotations.

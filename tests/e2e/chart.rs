@@ -85,7 +85,7 @@ fn cluster_wide_from_install_to_uninstall() {
     assert!(
         helm(&home, &["install", "kvtls", archive.to_str().unwrap()])
             .ok()
-            .contains("kubectl annotate ingress")
+            .contains("kvtls doctor")
     );
     install(
         &home,
@@ -380,11 +380,21 @@ fn every_option_renders_what_the_api_server_and_the_binary_accept() {
         "image": {"pullSecrets": ["registry"]}, "tolerations": [{"operator": "Exists"}], "podLabels": {"a": "b"}, "networkPolicy": on,
     });
     let rendered = render(&values).ok();
+    // A pod's ServiceAccount has to exist, which a dry run does not bring about.
+    let (mut pods, others): (Vec<_>, Vec<_>) = parse(&rendered)
+        .into_iter()
+        .partition(|object| object["kind"] == "Pod");
+    let pod = pods
+        .remove(0)
+        .with(&["metadata", "namespace"], bed.namespace.as_str())
+        .with(&["spec", "serviceAccountName"], "operator");
+    bed.kubectl(&["create", "--dry-run=server", "-f", "-"], &pod.to_string())
+        .ok();
     run(
         bed.cluster
             .client("kubectl", "default")
             .args(["create", "--dry-run=server", "-f", "-"]),
-        &rendered,
+        json!({"apiVersion": "v1", "kind": "List", "items": others}).to_string(),
     )
     .ok();
     let deployment = parse(&rendered)

@@ -1,5 +1,6 @@
 //! The real binary against a real API server, and the real Azure SDK against the emulator. One file a capability.
 
+mod adopt;
 mod adoption;
 mod argocd;
 mod chart;
@@ -9,6 +10,7 @@ mod commands;
 mod convert;
 mod custom_resources;
 mod docs;
+mod doctor;
 mod explain;
 mod fairness;
 mod gateways;
@@ -33,6 +35,7 @@ mod rule;
 mod sharing;
 mod soak;
 mod status;
+mod survey;
 mod telemetry;
 mod tenancy;
 mod upgrade;

@@ -40,6 +40,10 @@ fn a_shared_secret_rotates_with_one_write_holds_for_every_host_and_goes_with_the
         let operator = bed.operator(flags);
         operator.settle();
         assert_eq!(bed.writes().len(), writes + 1, "{:?}", bed.writes());
+        assert_eq!(
+            operator.metric(r#"kvtls_secrets{state="current"}"#),
+            Some(1.0)
+        );
         for name in NAMES {
             let expected = ["TlsUpdated", "CertificateRotated"];
             assert!(

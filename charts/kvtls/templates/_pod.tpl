@@ -41,6 +41,14 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if or (include "kvtls.workloadIdentity" .) $forAccounts (hasKey $labels "azure.workload.identity/use") }}true{{ end -}}
 {{- end -}}
 
+{{- define "kvtls.podLabels" -}}
+{{- $labels := include "kvtls.labelsWith" (list . .Values.podLabels) | fromYaml }}
+{{- if include "kvtls.usesWebhook" . }}
+{{- $_ := set $labels "azure.workload.identity/use" "true" }}
+{{- end }}
+{{- toYaml $labels }}
+{{- end -}}
+
 {{/* Which objects are this release's. The uninstall hook needs to know too. */}}
 {{- define "kvtls.classArgs" -}}
 {{- range $value := list "ingressClass" "ingressControllers" "gatewayClass" }}
@@ -128,4 +136,36 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
 {{- end }}
+{{- end -}}
+
+{{/* It ends a container and then its pod, at the depth that they have in a Deployment. */}}
+{{- define "kvtls.mounts" -}}
+      {{- $mounts := dict }}
+      {{- if .Values.accessPolicy.rules }}
+      {{- $_ := set $mounts "policy" (include "kvtls.fullname" .) }}
+      {{- end }}
+      {{- with .Values.extraCa.configMap }}
+      {{- $_ := set $mounts "ca" . }}
+      {{- end }}
+      {{- with include "kvtls.caBundleConfigMap" . }}
+      {{- $_ := set $mounts "ca-bundle" . }}
+      {{- end }}
+      {{- if or $mounts .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- range $name, $_ := $mounts }}
+            - {name: {{ $name }}, mountPath: /etc/kvtls/{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      {{- end }}
+      {{- if or $mounts .Values.extraVolumes }}
+      volumes:
+        {{- range $name, $configMap := $mounts }}
+        - {name: {{ $name }}, configMap: {name: {{ quote $configMap }}}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- end }}
 {{- end -}}

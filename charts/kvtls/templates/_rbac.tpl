@@ -81,6 +81,23 @@ subjects:
   verbs: [list, watch]
 {{- end }}
 
+{{/* What `kvtls doctor` reads of its own installation. */}}
+{{- define "kvtls.doctorRules" }}
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: {{ list (include "kvtls.fullname" .) (include "kvtls.caBundleConfigMap" .) | compact | toJson }}
+  verbs: [get]
+{{- end }}
+
+{{- define "kvtls.gatewayClassRules" }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses]
+  verbs: [list]
+{{- end }}
+
 {{- define "kvtls.leaseRules" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

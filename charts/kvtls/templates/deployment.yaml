@@ -11,11 +11,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- $labels := include "kvtls.labelsWith" (list . .Values.podLabels) | fromYaml }}
-        {{- if include "kvtls.usesWebhook" . }}
-        {{- $_ := set $labels "azure.workload.identity/use" "true" }}
-        {{- end }}
-        {{- toYaml $labels | nindent 8 }}
+        {{- include "kvtls.podLabels" . | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -50,31 +46,4 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-      {{- $mounts := dict }}
-      {{- if .Values.accessPolicy.rules }}
-      {{- $_ := set $mounts "policy" (include "kvtls.fullname" .) }}
-      {{- end }}
-      {{- with .Values.extraCa.configMap }}
-      {{- $_ := set $mounts "ca" . }}
-      {{- end }}
-      {{- with include "kvtls.caBundleConfigMap" . }}
-      {{- $_ := set $mounts "ca-bundle" . }}
-      {{- end }}
-      {{- if or $mounts .Values.extraVolumeMounts }}
-          volumeMounts:
-            {{- range $name, $_ := $mounts }}
-            - {name: {{ $name }}, mountPath: /etc/kvtls/{{ $name }}, readOnly: true}
-            {{- end }}
-            {{- range .Values.extraVolumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
-      {{- end }}
-      {{- if or $mounts .Values.extraVolumes }}
-      volumes:
-        {{- range $name, $configMap := $mounts }}
-        - {name: {{ $name }}, configMap: {name: {{ quote $configMap }}}}
-        {{- end }}
-        {{- range .Values.extraVolumes }}
-        - {{ toJson . }}
-        {{- end }}
-      {{- end }}
+      {{- include "kvtls.mounts" . }}

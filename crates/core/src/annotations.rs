@@ -68,6 +68,13 @@ pub const TEMPLATE: &str = "kvtls.dev/template";
 /// On the rollout record: the latest commands with `-A`, as JSON.
 pub const COMMANDS: &str = "kvtls.dev/commands";
 
+// What `kvtls adopt` writes on its copy of a Secret.
+pub const COPY_LABEL: &str = "kvtls.dev/copy";
+pub const COPY_OF: &str = "kvtls.dev/copy-of";
+pub const COPY_THUMBPRINT: &str = "kvtls.dev/thumbprint";
+/// The value of the label that an adoption overwrites.
+pub const COPY_MANAGED_BY: &str = "kvtls.dev/managed-by-before";
+
 // What people set on a Secret.
 pub const ADOPT: &str = "kvtls.dev/adopt";
 pub const PIN: &str = "kvtls.dev/pin";

@@ -27,6 +27,11 @@ pub fn listener_set_secret(set: &Key, listener: &str) -> String {
     fit(format!("kv-ls-cert-{}-{listener}", set.name()))
 }
 
+/// What `kvtls adopt` copies a Secret to.
+pub fn copy_of(secret: &str) -> String {
+    fit(format!("{secret}-before-kvtls"))
+}
+
 /// A cert-manager Certificate and its Secret. The kind keeps an Ingress and a Gateway of one name apart.
 pub fn issuer_secret(kind: &str, object: &Key, issuer: &str) -> String {
     fit(format!(

@@ -7,6 +7,7 @@
 
 mod ca_subscriptions;
 mod content;
+mod diagnosis;
 mod entry;
 pub mod fair_semaphore;
 mod identity;

@@ -22,7 +22,7 @@ use super::{Credential, RateLimiter, rate_limiter::ReadPermit, transport::failur
 const API_VERSION: &str = "7.4";
 const SUBSCRIPTION_DISABLED: &str = "subscription associated with this vault has been disabled";
 /// For the whole of one read, signing in included.
-const DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
 /// A `SecretClient` starts with an anonymous request for the 401 challenge, so one is kept and reused.
 pub(super) struct Reader {

@@ -36,7 +36,7 @@ const FAILURE_HOLD: Duration = Duration::from_secs(1);
 const RENEWAL_HOLD: Duration = Duration::from_mins(1);
 
 pub(super) struct SignIn {
-    http: Http,
+    pub http: Http,
     cloud: Option<Arc<CloudConfiguration>>,
     tokens: Arc<dyn AccountTokens>,
     operator: Option<Arc<Credential>>,

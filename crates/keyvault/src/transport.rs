@@ -5,7 +5,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 use azure_core::{
     error::ErrorKind,
     http::{
-        AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, Transport,
+        AsyncRawResponse, ClientOptions, HttpClient, Method, Request, RetryOptions, Transport,
         headers::WWW_AUTHENTICATE,
     },
 };
@@ -65,6 +65,15 @@ impl Http {
             keeps_connections,
             ..self.clone()
         }
+    }
+
+    /// Any reply will do.
+    pub(super) async fn reach(&self, url: &str) -> Result<(), VaultFailure> {
+        let request = Request::new(url.parse().map_err(|_| VaultFailure::Garbled)?, Method::Get);
+        self.execute_request(&request)
+            .await
+            .map(drop)
+            .map_err(|error| failure_in(&error))
     }
 
     /// The SDK's own retries can take minutes, and obey any `Retry-After`.

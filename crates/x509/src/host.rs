@@ -38,9 +38,9 @@ impl From<&str> for Host {
     }
 }
 
-impl AsRef<str> for Host {
-    fn as_ref(&self) -> &str {
-        &self.0
+impl std::fmt::Display for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.as_str())
     }
 }
 

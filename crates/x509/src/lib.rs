@@ -128,18 +128,21 @@ impl Certificate {
     }
 }
 
-/// What a proxy would serve from a Secret with these contents, if it could load them.
-pub fn served_chain(tls_crt: &[u8], tls_key: &[u8]) -> Option<Chain> {
-    let certificates = Contents::from_plain_pem(tls_crt).ok()?.certificates;
-    let keys = Contents::from_plain_pem(tls_key).ok()?.keys;
-    let (first, others) = certificates.split_first()?;
-    let (_, leaf) = key_and_leaf(keys.get(..1)?, &[x509::der_of(first)?]).ok()?;
+/// What a proxy would serve from a Secret with these contents, or why it could not load them.
+pub fn served_chain(tls_crt: &[u8], tls_key: &[u8]) -> Result<Chain, Unusable> {
+    let certificates = Contents::from_plain_pem(tls_crt)?.certificates;
+    let keys = Contents::from_plain_pem(tls_key)?.keys;
+    let (first, others) = certificates
+        .split_first()
+        .ok_or(Unusable::NotACertificate)?;
+    let first = x509::der_of(first).ok_or(Unusable::Damaged)?;
+    let (_, leaf) = key_and_leaf(keys.get(..1).ok_or(Unusable::NoKey)?, &[first])?;
     // Anyone who can write a Secret chooses how many there are, so only so many are looked at.
     let others = others
         .iter()
         .take(2 * MAX_CERTIFICATES)
         .filter_map(|bytes| x509::der_of(bytes));
-    Some(Chain::new(leaf, others.collect(), Order::AsServed))
+    Ok(Chain::new(leaf, others.collect(), Order::AsServed))
 }
 
 /// The chain in a file that need not have the key. Without one, the leaf is the first that issued no other.

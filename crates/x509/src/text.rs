@@ -35,11 +35,11 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// The first few items, and how many more there are.
-pub fn listed<T: AsRef<str>>(items: &[T], shown: usize) -> String {
+pub fn listed<T: std::fmt::Display>(items: &[T], shown: usize) -> String {
     let first: Vec<_> = items
         .iter()
         .take(shown)
-        .map(|item| printable(item.as_ref()))
+        .map(|item| printable(&item.to_string()))
         .collect();
     match items.len() - first.len() {
         0 => first.join(", "),

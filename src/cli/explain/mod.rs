@@ -5,6 +5,7 @@ mod json;
 mod next_step;
 mod report;
 mod sharing;
+mod unmanaged;
 
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Instant};
 
@@ -19,7 +20,7 @@ use kvtls_core::{
     },
     health::Health,
     key::Key,
-    plan::{Plan, Proxy},
+    plan::{Plan, Proxy, Scope},
     problem::Problem,
     resources::{
         ApiType, BundleTarget, CertManagerCertificate, Guarded, Kind, Object, Secret,
@@ -36,6 +37,7 @@ use super::{
     installed::{Instance, Planned},
     inventory::{Hosts, Reach, View},
     output::{self, TextFormat},
+    survey::Survey,
     target::{self, Target},
 };
 use crate::cluster::{Cluster, FORBIDDEN};
@@ -66,6 +68,10 @@ struct Findings<'a> {
     disagreement: Option<String>,
     /// One for each slot.
     secrets: Vec<SecretFinding>,
+    /// What it serves, if it is not managed.
+    foreign: Survey,
+    /// The classes that exist, if its own does not.
+    other_classes: Vec<String>,
     /// With other objects, over its hosts, if that can be told.
     conflicts: Option<Vec<Problem>>,
     /// What holds its `ca.crt`, if it asks for one and that can be seen.
@@ -142,7 +148,21 @@ impl Explain {
                 );
             }
         }
+        let is_unmanaged = listed.report().is_none()
+            && plan
+                .as_ref()
+                .is_none_or(|plan| plan.scope == Scope::Nothing);
+        let foreign = Survey::of_objects(is_unmanaged.then_some(object).into_iter(), &view).await?;
+        let mut other_classes = Vec::new();
+        if let Some(class) = plan.as_ref().and_then(|plan| plan.class.name.as_ref()) {
+            let existing = installed.existing_classes(object.id.kind, cluster).await?;
+            other_classes = existing
+                .filter(|existing| !existing.contains(class))
+                .unwrap_or_default();
+        }
         let findings = Findings {
+            foreign,
+            other_classes,
             object,
             misspelt: &listed.misspelt,
             instance,

@@ -20,6 +20,7 @@ impl Findings<'_> {
             Self::misspelling,
             Self::unknown_class,
             Self::plan_problem,
+            Self::dry_run,
             Self::recorded_degraded,
             Self::secret_problem,
             Self::unserved_secret,
@@ -61,7 +62,7 @@ impl Findings<'_> {
     fn unknown_class(&self) -> Option<String> {
         self.is_class_unknown().then(|| match self.object.has_opted_in() {
             true => "kvtls has not taken it up. Ask the platform team whether it is running, and manages this class and namespace.".to_owned(),
-            false => how_to_opt_in(),
+            false => self.how_to_opt_in(),
         })
     }
 
@@ -96,7 +97,7 @@ impl Findings<'_> {
             {
                 "cert-manager is off as a source: set the chart's useIngressTls to default_off.".to_owned()
             }
-            Some(Plan { scope: Scope::Nothing, .. }) => how_to_opt_in(),
+            Some(Plan { scope: Scope::Nothing, .. }) => self.how_to_opt_in(),
             Some(plan) => fix(plan.problems.first()?),
         })
     }
@@ -199,14 +200,20 @@ impl Findings<'_> {
         "The operator runs with other settings than its Deployment's, as during a rollout, or has yet to see an edit. Check that the Deployment's are meant.".to_owned()
     })
     }
-}
 
-fn how_to_opt_in() -> String {
-    format!(
-        "Annotate it with {}: \"true\", and with the certificate's URI in {}.",
-        annotations::MANAGED,
-        annotations::URI
-    )
+    fn how_to_opt_in(&self) -> String {
+        self.how_to_adopt().unwrap_or_else(|| {
+            format!(
+                "Annotate it with {}: \"true\", and with the certificate's URI in {}.",
+                annotations::MANAGED,
+                annotations::URI
+            )
+        })
+    }
+
+    fn dry_run(&self) -> Option<String> {
+        self.instance.planner.settings.dry_run.then(|| "The operator is in a dry run: ask the platform team to turn the chart's dryRun off.".to_owned())
+    }
 }
 
 fn fix(problem: &Problem) -> String {

@@ -48,7 +48,13 @@ impl Findings<'_> {
         };
         let sections = [
             ("Settings", self.settings()),
-            ("Class", vec![self.class()]),
+            (
+                "Class",
+                [self.class()]
+                    .into_iter()
+                    .chain(self.missing_class())
+                    .collect(),
+            ),
             match self.object.custom() {
                 Some(custom) => ("Spec", self.spec(custom)),
                 None => ("Annotations", self.annotations()),
@@ -66,6 +72,7 @@ impl Findings<'_> {
                     .flat_map(|(slot, secret)| self.secret(slot, secret))
                     .collect(),
             ),
+            ("Serves", self.served()),
             ("Chain", self.chains()),
             ("ca.crt", self.bundle()),
             (
@@ -107,6 +114,15 @@ impl Findings<'_> {
         }
     }
 
+    fn missing_class(&self) -> Option<String> {
+        (!self.other_classes.is_empty()).then(|| {
+            format!(
+                "No class has that name. These exist: {}.",
+                listed(&self.other_classes, 10)
+            )
+        })
+    }
+
     pub(super) fn health(&self) -> Option<&Health> {
         self.recorded.map(|report| &report.health)
     }
@@ -131,6 +147,13 @@ impl Findings<'_> {
         [self.instance.origin.clone()]
             .into_iter()
             .chain(disagreement)
+            .chain(
+                self.instance
+                    .planner
+                    .settings
+                    .dry_run
+                    .then(|| "The operator is in a dry run, and writes nothing.".to_owned()),
+            )
             .collect()
     }
 

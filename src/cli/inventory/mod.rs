@@ -196,17 +196,27 @@ impl Inventory {
             .collect()
     }
 
-    /// The Secrets that an operator looks after. One whose owner has gone, or opted out, would follow nothing.
+    /// The Secrets that an operator looks after.
     pub(super) fn managed_secrets(&self) -> Result<Vec<VaultSecret>, Failure> {
         self.gaps.require(ApiType::Secret)?;
-        let is_managed = |owner: &ObjectId| match self.objects.get(owner) {
-            Some(listed) => listed.may_be_managed(),
-            None => self.gaps.hides(ApiType::Managed(owner.kind)),
-        };
         let managed = self
             .secrets
             .values()
-            .filter(|secret| is_managed(&secret.owner));
+            .filter(|secret| self.is_looked_after(secret));
         Ok(managed.cloned().collect())
+    }
+
+    /// Those whose objects have all gone, or opted out.
+    pub(super) fn abandoned_secrets(&self) -> impl Iterator<Item = &VaultSecret> {
+        self.secrets
+            .values()
+            .filter(|secret| !self.is_looked_after(secret))
+    }
+
+    fn is_looked_after(&self, secret: &VaultSecret) -> bool {
+        secret.users().any(|user| match self.objects.get(user) {
+            Some(listed) => listed.may_be_managed(),
+            None => self.gaps.hides(ApiType::Managed(user.kind)),
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! `kvtls status`
 
+mod all;
 mod row;
 mod table;
 
@@ -25,7 +26,9 @@ use tokio::time::{sleep, timeout};
 use super::{
     Connection, Exit, Failure,
     inventory::{Listed, Reach, View},
-    output, target,
+    output,
+    survey::{self, Survey},
+    target,
 };
 use row::Row;
 
@@ -37,7 +40,7 @@ const SETTLE: Duration = Duration::from_millis(500);
 /// List the managed objects, worst first
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  kvtls status -n shop\n  kvtls status ingress/web -w\n  kvtls status -A -l team=shop -o json"
+    after_help = "Examples:\n  kvtls status --all -A\n  kvtls status -n shop\n  kvtls status ingress/web -w\n  kvtls status -A -l team=shop -o json"
 )]
 pub(super) struct Status {
     /// Only these objects, such as ingress/web
@@ -47,6 +50,10 @@ pub(super) struct Status {
     /// In every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+
+    /// Also what kvtls does not manage, and who fills each Secret; needs no operator
+    #[arg(long)]
+    all: bool,
 
     /// Only objects with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = settings::selector)]
@@ -77,20 +84,26 @@ impl Status {
             target::fetch(&view.cluster, *kind, name).await?;
         }
         let (mut rows, remarks) = self.rows(&named, &view).await?;
+        let is_a_table = matches!(self.output, Format::Table | Format::Wide);
         for remark in remarks {
             output::remark(&remark);
         }
-        if rows.is_empty()
-            && named.is_empty()
-            && matches!(self.output, Format::Table | Format::Wide)
-        {
+        if rows.is_empty() && named.is_empty() && is_a_table {
+            let what = if self.all {
+                "object has TLS"
+            } else {
+                "managed objects"
+            };
             output::remark(&format!(
-                "No managed objects{}.",
+                "No {what}{}.",
                 output::in_namespace(view.namespace(self.all_namespaces))
             ));
         }
         let mut is_read = output::offer(&self.text(&rows, None)?)?;
         if !self.watch {
+            if self.all && is_a_table {
+                output::print(&all::next_command(&rows))?;
+            }
             return Ok(ExitCode::SUCCESS);
         }
         let mut changes = self.changes(&view).await;
@@ -122,11 +135,12 @@ impl Status {
                 && (named.is_empty() || named.contains(&(*kind, key.name().to_owned())))
         };
         let (mut rows, mut unmanaged, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
-        for listed in inventory.objects.values().filter(is_asked_for) {
+        let objects: Vec<_> = inventory.objects.values().filter(is_asked_for).collect();
+        for listed in &objects {
             let object = &listed.object;
             if listed.is_managed() {
                 rows.push(Row::of(listed, &inventory));
-            } else if !named.is_empty() || object.has_opted_in() {
+            } else if !named.is_empty() && !self.all || object.has_opted_in() {
                 unmanaged.push(object.id.to_string());
             }
             if Report::is_unreadable_on(object) {
@@ -155,6 +169,15 @@ impl Status {
                 text::listed(&unmanaged, 5)
             ));
         }
+        if self.all {
+            let survey = if named.is_empty() && self.selector.is_none() {
+                Survey::of_everything(&inventory, view).await?
+            } else {
+                Survey::of_objects(objects.iter().map(|listed| &*listed.object), view).await?
+            };
+            return Ok((all::rows(&objects, &inventory, &survey), remarks));
+        }
+        remarks.extend(survey::left_out(objects.into_iter()));
         // No verdict at all ranks with Progressing: the operator has not been there yet.
         rows.sort_by_key(|row| {
             (
@@ -190,11 +213,11 @@ impl Status {
             .iter()
             .map(|row| old.remove(&row.id()) != Some(row))
             .collect();
-        for (kind, namespace, name) in old.into_keys() {
-            output::remark(&format!(
-                "{} {namespace}/{name} has gone, or is no longer managed.",
-                kind.name()
-            ));
+        for (kind, namespace, name, secret) in old.into_keys() {
+            let change = secret.map_or("is no longer managed".to_owned(), |secret| {
+                format!("no longer uses Secret {secret}")
+            });
+            output::remark(&format!("{kind} {namespace}/{name} has gone, or {change}."));
         }
         let new: Vec<_> = rows
             .iter()
@@ -208,7 +231,8 @@ impl Status {
             Format::Yaml => format!("---\n{}", output::yaml(&serde_json::json!({"items": new}))?),
             Format::Table | Format::Wide if new.is_empty() => String::new(),
             Format::Table | Format::Wide => {
-                let table = table::of(rows, self.all_namespaces, self.output == Format::Wide);
+                let table = if self.all { all::table } else { table::of };
+                let table = table(rows, self.all_namespaces, self.output == Format::Wide);
                 let is_shown = [before.is_none_or(<[Row]>::is_empty)]
                     .into_iter()
                     .chain(is_new);

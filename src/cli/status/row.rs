@@ -5,7 +5,7 @@ use kvtls_core::{
     health::Verdict,
     plan::Plan,
     problem::Problem,
-    resources::{ApiType, Kind, Object},
+    resources::{ApiType, Object},
     rollout::{Command, steps::abbreviated},
     status::{Contents, Report, RotationState},
     text::quoted,
@@ -14,12 +14,16 @@ use kvtls_x509::Host;
 use serde::Serialize;
 
 use super::table::short;
-use crate::cli::inventory::{Inventory, Listed, Management, VaultSecret};
+use crate::cli::{
+    inventory::{Inventory, Listed, Management, VaultSecret},
+    survey::Facts,
+};
 
 /// Scripts read this as JSON: add fields, but never rename one.
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub(super) struct Row {
-    pub kind: Kind,
+    /// `Secret` for an adopted one that no object uses.
+    pub kind: &'static str,
     pub namespace: String,
     pub name: String,
     pub hosts: Vec<Host>,
@@ -38,11 +42,24 @@ pub(super) struct Row {
     /// Why rotation has stopped. The JSON has it in the message.
     #[serde(skip)]
     pub stop: Option<String>,
+    /// With `--all` there is a row for each of the object's Secrets.
+    #[serde(flatten)]
+    pub secret: Option<SecretRow>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub(super) struct SecretRow {
+    /// As `namespace/name` if it is in another namespace.
+    pub secret: String,
+    pub issuer: Option<String>,
+    #[serde(flatten)]
+    pub facts: Facts,
 }
 
 impl Row {
-    pub(super) fn id(&self) -> (Kind, &str, &str) {
-        (self.kind, &self.namespace, &self.name)
+    pub(super) fn id(&self) -> (&str, &str, &str, Option<&str>) {
+        let secret = self.secret.as_ref().map(|row| row.secret.as_str());
+        (self.kind, &self.namespace, &self.name, secret)
     }
 
     pub(super) fn of(listed: &Listed, inventory: &Inventory) -> Self {
@@ -72,7 +89,7 @@ impl Row {
         };
         let health = listed.report().map(|report| &report.health);
         Self {
-            kind: object.id.kind,
+            kind: object.id.kind.name(),
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
             hosts: distinct(
@@ -103,7 +120,12 @@ impl Row {
                 })
                 .cloned(),
             stop: listed.fresh_report().and_then(|report| stop(report)),
+            secret: None,
         }
+    }
+
+    pub(super) fn argument(&self) -> String {
+        format!("{}/{}", self.kind.to_ascii_lowercase(), self.name)
     }
 }
 

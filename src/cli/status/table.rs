@@ -26,7 +26,7 @@ pub(super) fn of(rows: &[Row], with_namespace: bool, is_wide: bool) -> String {
         let message = row.stop.as_ref().or(problem).or(row.note.as_ref());
         [
             row.namespace.clone(),
-            format!("{}/{}", row.kind.name().to_ascii_lowercase(), row.name),
+            row.argument(),
             or_dash(Some(text::listed(&row.hosts, items))),
             or_dash(Some(text::listed(&sources, items))),
             row.health

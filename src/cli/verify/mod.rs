@@ -15,7 +15,7 @@ use super::{
     installed::Planned,
     inventory::{Hosts, Inventory, Listed, Reach, View},
     output::{self, TextFormat},
-    target,
+    survey, target,
 };
 use verifier::Verifier;
 
@@ -38,6 +38,10 @@ pub(super) struct Verify {
     /// In every namespace
     #[arg(short = 'A', long, conflicts_with = "object")]
     all_namespaces: bool,
+
+    /// Also the objects that kvtls does not manage; needs no operator
+    #[arg(long)]
+    all: bool,
 
     /// Connect here, and not to the address in the object's status; may be repeated
     #[arg(long, value_name = "HOST[:PORT]")]
@@ -77,6 +81,7 @@ impl Verify {
                 instance,
                 object: listed.object.clone(),
                 plan,
+                is_for_all: self.all,
                 addresses: if self.address.is_empty() {
                     listed.addresses.clone()
                 } else {
@@ -86,13 +91,25 @@ impl Verify {
         };
         let verifiers: Vec<_> = match &named {
             Some((kind, name)) => vec![verifier(&target::fetch(&view.cluster, *kind, name).await?)],
-            None => routing_objects(&inventory, namespace)?
-                .map(verifier)
-                .collect(),
+            None => {
+                let objects = routing_objects(&inventory, namespace)?;
+                if let (false, Some(remark)) = (self.all, survey::left_out(objects.clone())) {
+                    output::remark(&remark);
+                }
+                let is_wanted = |listed: &&Listed| {
+                    listed.is_managed() || self.all && !listed.object.tls_secrets().is_empty()
+                };
+                objects.filter(is_wanted).map(verifier).collect()
+            }
         };
         if verifiers.is_empty() {
+            let what = if self.all {
+                "object with TLS"
+            } else {
+                "managed object"
+            };
             return Err(Failure::other(format!(
-                "there is no managed object{}",
+                "there is no {what}{}",
                 output::in_namespace(namespace)
             )));
         }
@@ -121,11 +138,10 @@ impl Verify {
     }
 }
 
-/// Those that are managed.
 fn routing_objects<'a>(
     inventory: &'a Inventory,
     namespace: &'a str,
-) -> Result<impl Iterator<Item = &'a Listed>, Failure> {
+) -> Result<impl Iterator<Item = &'a Listed> + Clone, Failure> {
     inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
     for part in inventory
         .gaps
@@ -135,8 +151,6 @@ fn routing_objects<'a>(
     }
     Ok(inventory.objects.values().filter(move |listed| {
         let ObjectId { kind, key } = &listed.object.id;
-        listed.is_managed()
-            && Kind::ROUTING.contains(kind)
-            && (namespace.is_empty() || key.namespace() == namespace)
+        Kind::ROUTING.contains(kind) && (namespace.is_empty() || key.namespace() == namespace)
     }))
 }

@@ -1,6 +1,11 @@
 //! What `verify` found for one host at one address, and how that is printed.
 
-use kvtls_core::{health::Verdict, problem::ServedInstead, resources::Kind};
+use jiff::Timestamp;
+use kvtls_core::{
+    health::Verdict,
+    problem::ServedInstead,
+    resources::{Filler, Kind},
+};
 use kvtls_x509::{CheckResult, Summary};
 use serde::Serialize;
 
@@ -8,6 +13,7 @@ use crate::cli::output;
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Row {
     pub kind: Kind,
     pub namespace: String,
@@ -21,8 +27,12 @@ pub(super) struct Row {
     /// Each says what is wrong, and what to do.
     pub problems: Vec<String>,
     /// Why what is served could be checked only by itself.
-    #[serde(rename = "notCompared")]
     pub not_compared: Option<String>,
+    pub filled_by: Option<Filler>,
+    /// This and the rest are of the certificate that is served.
+    pub thumbprint: Option<String>,
+    pub expires: Option<Timestamp>,
+    pub issuer: Option<String>,
     pub chain: Vec<Summary>,
     pub checks: Vec<CheckResult>,
 }

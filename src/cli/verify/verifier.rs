@@ -9,7 +9,7 @@ use kvtls_core::{
     key::Key,
     naming,
     plan::{Plan, Proxy},
-    resources::{ApiType, Kind, Object, ObjectId, Place, Secret, UnopenedSecret},
+    resources::{ApiType, Filler, Kind, Object, ObjectId, Place, Secret, UnopenedSecret},
     source::Address,
     text::quoted,
 };
@@ -36,6 +36,8 @@ pub(super) struct Verifier<'a> {
     pub instance: &'a Instance,
     pub object: Arc<Object>,
     pub plan: Option<Plan>,
+    /// A host that is not kvtls's is compared with the Secret that it names.
+    pub is_for_all: bool,
     pub addresses: Vec<Address>,
 }
 
@@ -64,7 +66,9 @@ impl Verifier<'_> {
             ])
         };
         if targets.iter().all(|target| target.secret.is_none()) {
-            return unknown("it serves no Secret of kvtls's: kvtls explain says why");
+            return unknown(
+                "it serves no Secret of kvtls's: kvtls explain says why, and --all takes it in",
+            );
         }
         if self.addresses.is_empty() {
             return unknown("its status has no address: give one with --address");
@@ -116,10 +120,9 @@ impl Verifier<'_> {
             let is_theirs = place
                 .listener
                 .is_some_and(|listener| ignored.contains(&listener.name));
-            let secret = if is_theirs {
-                Some(named?)
-            } else {
-                ours.remove(&index)
+            let secret = match ours.remove(&index) {
+                None if is_theirs || self.is_for_all => Some(named?),
+                ours => ours,
             };
             Some(Target { place, secret })
         });
@@ -142,6 +145,11 @@ impl Verifier<'_> {
         let row = Row {
             host: handshakes::name_to_ask(target.place, &names),
             secret: target.secret.as_ref().map(|key| key.name().to_owned()),
+            filled_by: expected.map(|expected| match expected {
+                Expected::Secret(secret) => secret.filler,
+                Expected::Missing => Filler::Missing,
+                Expected::Hidden => Filler::Unknown,
+            }),
             ..self.row()
         };
         let Some(expected) = expected else {
@@ -202,6 +210,9 @@ impl Verifier<'_> {
         let info = chain.check_for(Usage::Server, &self.instance.trust, now);
         row.chain = info.summaries().collect();
         row.checks = info.check_results();
+        row.thumbprint = Some(info.thumbprint());
+        row.expires = Some(info.expiry());
+        row.issuer = row.chain.first().map(|leaf| leaf.issuer.clone());
         let hosts = Vec::from_iter(row.host.as_deref().map(Host::from));
         for finding in info.findings(&hosts, now) {
             row.problems
@@ -292,6 +303,10 @@ impl Verifier<'_> {
             whose: None,
             problems: Vec::new(),
             not_compared: None,
+            filled_by: None,
+            thumbprint: None,
+            expires: None,
+            issuer: None,
             chain: Vec::new(),
             checks: Vec::new(),
         }

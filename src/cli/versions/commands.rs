@@ -9,8 +9,6 @@ use std::{
 use clap::Args;
 use jiff::Timestamp;
 use kvtls_core::{
-    key::Key,
-    resources::{ApiType, Untyped},
     rollout::{
         Action, Command,
         steps::{Order, Subject, abbreviated},
@@ -18,7 +16,6 @@ use kvtls_core::{
     settings,
     text::listed,
 };
-use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::{fan_out::FanOut, issued, records, request, selection::Selection};
@@ -28,7 +25,6 @@ use crate::{
         inventory::{Reach, VaultSecret, View},
         output,
     },
-    cluster::{Cluster, Write},
     operator::RECORD_FRESH_FOR,
 };
 
@@ -193,7 +189,7 @@ impl Change {
         let user = if self.dry_run {
             None
         } else {
-            user(&view.cluster).await
+            view.cluster.user_name().await
         };
         let command = Command::new(
             action,
@@ -311,18 +307,4 @@ fn is_missed(secret: &VaultSecret, command: &Command) -> bool {
         Action::Resume => versions.pin.is_some(),
         Action::Approve => versions.held.is_some(),
     }
-}
-
-/// It is only for the note, so the command goes on without it.
-async fn user(cluster: &Cluster) -> Option<String> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let reply: Untyped = cluster
-        .write(
-            ApiType::SelfSubjectReview,
-            &Key::new("", ""),
-            Write::Create(review),
-        )
-        .await
-        .ok()?;
-    Some(reply.status["userInfo"]["username"].as_str()?.to_owned())
 }

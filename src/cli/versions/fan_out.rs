@@ -19,10 +19,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    progress::Progress,
     request::{self, Answer},
     selection::Selection,
 };
+use crate::cli::progress::Progress;
 use crate::{
     cli::{
         Failure,

@@ -24,7 +24,9 @@ const ATTEMPTS: usize = 5;
 /// That of each installation. The error says why none can be told.
 pub(super) async fn locate(view: &View) -> Result<BTreeSet<Key>, String> {
     let given = &view.operator_namespaces;
-    let Deployments { found, why_none } = Deployments::find(&view.cluster, given)
+    let Deployments {
+        found, why_none, ..
+    } = Deployments::find(&view.cluster, given)
         .await
         .map_err(|error| error.to_string())?;
     let mut records: BTreeSet<_> = found.iter().map(record_of).collect();
@@ -70,7 +72,7 @@ fn record_of(deployment: &Untyped) -> Key {
 }
 
 /// Those that can be seen, for a command that does without the rest.
-pub(super) async fn visible(view: &View) -> Vec<RolloutRecord> {
+pub(in crate::cli) async fn visible(view: &View) -> Vec<RolloutRecord> {
     let mut records = Vec::new();
     for key in locate(view).await.unwrap_or_default() {
         records.extend(read(&view.cluster, &key).await.ok());

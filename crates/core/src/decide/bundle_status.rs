@@ -83,6 +83,7 @@ pub(super) fn conclude(
         name: custom.target.clone(),
         source: None,
         is_ours: after.is_some(),
+        follows_its_holder: false,
         serving: Serving::Bundle(ServedBundle {
             facts,
             is_good: after.is_some_and(|after| after.is_from(&plan.ca_sources))

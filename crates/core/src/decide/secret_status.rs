@@ -84,9 +84,11 @@ impl VaultSecret<'_> {
         let outcome =
             self.with_follow_ups(outcome.noting_a_lost_fight(is_overwritten, self.observed));
         let refusal = outcome.problem.as_ref();
+        let follows_its_holder = sharing::role(self.object, self.slot, self.found) == Role::Follows;
         let mut status = SecretStatus {
+            follows_its_holder,
             is_ours: self.is_written()
-                || sharing::role(self.object, self.slot, self.found) == Role::Follows
+                || follows_its_holder
                 || self
                     .found
                     .stored()

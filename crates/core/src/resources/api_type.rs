@@ -17,6 +17,10 @@ pub enum ApiType {
     ConfigMap,
     BackendTlsPolicy,
     SelfSubjectReview,
+    GatewayClass,
+    Pod,
+    AccessReview,
+    SelfAccessReview,
 }
 
 impl ApiType {
@@ -36,6 +40,22 @@ impl ApiType {
                 "authentication.k8s.io",
                 "SelfSubjectReview",
                 "selfsubjectreviews",
+            ],
+            Self::GatewayClass => [
+                "gateway.networking.k8s.io",
+                "GatewayClass",
+                "gatewayclasses",
+            ],
+            Self::Pod => ["", "Pod", "pods"],
+            Self::AccessReview => [
+                "authorization.k8s.io",
+                "SubjectAccessReview",
+                "subjectaccessreviews",
+            ],
+            Self::SelfAccessReview => [
+                "authorization.k8s.io",
+                "SelfSubjectAccessReview",
+                "selfsubjectaccessreviews",
             ],
             Self::ConfigMap => ["", "ConfigMap", "configmaps"],
             Self::BackendTlsPolicy => [
@@ -62,7 +82,10 @@ impl ApiType {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Managed(kind) => kind != Kind::Ingress,
-            _ => matches!(self, Self::Certificate | Self::BackendTlsPolicy),
+            _ => matches!(
+                self,
+                Self::Certificate | Self::BackendTlsPolicy | Self::GatewayClass
+            ),
         }
     }
 }

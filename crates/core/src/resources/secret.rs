@@ -4,12 +4,12 @@ use std::sync::{Arc, LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use jiff::Timestamp;
-use kvtls_x509::{CertInfo, Chain, Digest, Version};
+use kvtls_x509::{CertInfo, Chain, Digest, Unusable, Version};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use super::{Metadata, Object, Ownership, StoredExtras, Versions, or_default, ownership};
+use super::{Filler, Metadata, Object, Ownership, StoredExtras, Versions, or_default, ownership};
 use crate::{annotations as key, text, weak_map::WeakMap};
 
 const TLS_TYPE: &str = "kubernetes.io/tls";
@@ -22,6 +22,7 @@ pub struct Secret {
     pub ownership: Ownership,
     /// `None` when a proxy could not load it.
     pub chain: Option<Arc<Chain>>,
+    pub filler: Filler,
     pub is_csi: bool,
     /// The Certificate for which cert-manager last filled it. It may since have gone.
     pub certificate_name: Option<Box<str>>,
@@ -81,6 +82,7 @@ impl From<Json> for UnopenedSecret {
         let without_chain = Secret {
             ownership: Ownership::read(&metadata),
             chain: None,
+            filler: Filler::of(&metadata),
             is_csi: metadata.label(key::CSI_LABEL) == Some("true"),
             certificate_name: metadata
                 .annotation(key::CERTIFICATE_NAME)
@@ -116,10 +118,18 @@ impl UnopenedSecret {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tls_crt.is_empty() && self.tls_key.is_empty()
+    }
+
+    pub fn why_unusable(&self) -> Option<Unusable> {
+        kvtls_x509::served_chain(&self.tls_crt, &self.tls_key).err()
+    }
+
     /// A large RSA key takes long to check: call this off the async threads.
     pub fn open(&self) -> Secret {
         self.known().unwrap_or_else(|| {
-            let chain = kvtls_x509::served_chain(&self.tls_crt, &self.tls_key);
+            let chain = kvtls_x509::served_chain(&self.tls_crt, &self.tls_key).ok();
             let chain =
                 chain.map(|chain| CHAINS.get_or_insert(self.without_chain.digest, chain.into()));
             Secret {

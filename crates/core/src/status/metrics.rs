@@ -35,9 +35,11 @@ impl ObjectMetrics {
             }
             _ => None,
         };
-        // A `ca.crt` beside a key pair is in a Secret that is counted already.
+        // A `ca.crt` beside a key pair is in a Secret that is counted already, and a shared one is counted once.
         let is_counted = |secret: &&SecretStatus| {
-            secret.is_ours && secret.bundle().is_none_or(|bundle| bundle.is_alone)
+            secret.is_ours
+                && !secret.follows_its_holder
+                && secret.bundle().is_none_or(|bundle| bundle.is_alone)
         };
         let rotation = |secret: &SecretStatus| Some(secret.rotation.as_ref()?.state());
         Self::Managed {

@@ -30,6 +30,8 @@ pub struct SecretStatus {
     pub source: Option<Source>,
     /// It exists, and is this object's.
     pub is_ours: bool,
+    /// It is shared, and another object writes it.
+    pub follows_its_holder: bool,
     pub serving: Serving,
     /// `None` unless it is ours to fill from a vault.
     pub rotation: Option<Rotation>,

@@ -1,4 +1,4 @@
-//! A stand-in for a node. It runs the program of the chart's Deployment and Job as a local process, with no image.
+//! A stand-in for a node. It runs the program of the chart's Deployment, Job and test Pod as a local process, with no image.
 
 use std::{
     collections::HashMap,
@@ -58,6 +58,11 @@ impl Kubelet {
                 self.complete(job);
             }
         }
+        for pod in &self.ours("Pod") {
+            if pod["status"]["phase"] == "Pending" {
+                self.run_once(pod);
+            }
+        }
     }
 
     fn ours(&self, kind: &str) -> Vec<Value> {
@@ -111,6 +116,18 @@ impl Kubelet {
             return None;
         }
         self.set_status("Job", job, &crate::manifests::completed(job))
+    }
+
+    fn run_once(&self, pod: &Value) -> Option<()> {
+        let workload = json!({"metadata": pod["metadata"], "spec": {"template": pod}});
+        let ended = run(&mut self.command(&workload, &[], "")?, "");
+        print!("{}{}", ended.stdout, ended.stderr);
+        let phase = if ended.code == Some(0) {
+            "Succeeded"
+        } else {
+            "Failed"
+        };
+        self.set_status("Pod", pod, &json!({"phase": phase}))
     }
 
     fn set_status(&self, kind: &str, workload: &Value, status: &Value) -> Option<()> {

@@ -1,4 +1,4 @@
-//! `make playground`: an empty cluster, vaults and Traefik, on which to install the chart and try things by hand.
+//! `make playground`: a cluster with a few sites, vaults and Traefik, on which to install the chart and try things by hand.
 
 mod kubelet;
 
@@ -11,11 +11,18 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use serde_json::json;
 
 use self::kubelet::Kubelet;
-use crate::{Bed, Cluster, Issuer, Traefik, azure, forge::Draft, manifests, pki::Leaf, project};
+use crate::{
+    Bed, Cluster, Issuer, Traefik, azure,
+    forge::Draft,
+    manifests::{self, Edit},
+    pki::{DAY, Leaf},
+    project,
+};
 
-const HOST: &str = "shop.example.com";
+const HOSTS: [&str; 2] = ["shop.example.com", "cart.example.com"];
 
 pub struct Playground {
     /// For a shell to source: the way to the cluster, and the commands `upload` and `visit`.
@@ -41,6 +48,8 @@ impl Playground {
         bed.azure.federate(azure::OPERATOR, "kvtls", "kvtls", "");
         let (traefik, issuer) = (Traefik::for_everything(&bed), Issuer::start(&bed));
         write_certificates(&bed.folder);
+        create_sites(&bed);
+        write_routes(&bed.folder, traefik.port);
         let shell_file = bed.folder.join("playground.sh");
         fs::write(
             &shell_file,
@@ -65,19 +74,62 @@ impl Playground {
     }
 }
 
+/// What a team might have before kvtls: Secrets that others fill, in every state.
+fn create_sites(bed: &Bed) {
+    let site = |name: &str, secret: &str| {
+        let host = format!("{name}.example.com");
+        bed.create(
+            &manifests::ingress(name, &[&host])
+                .of_class("traefik")
+                .with_tls(secret, &[&host]),
+        );
+    };
+    bed.create(&manifests::tls_secret(
+        "shop-tls",
+        &Leaf::named("by-hand", &HOSTS),
+    ));
+    site("shop", "shop-tls");
+    site("cart", "shop-tls");
+    let expiring = Leaf::valid(&["blog.example.com"], -85 * DAY, 5 * DAY);
+    bed.create(
+        &manifests::tls_secret("blog-tls", &expiring)
+            .annotated("meta.helm.sh/release-name", "blog"),
+    );
+    site("blog", "blog-tls");
+    let expired = Leaf::valid(&["old.example.com"], -93 * DAY, -3 * DAY);
+    bed.create(
+        &manifests::tls_secret("old-tls", &expired)
+            .annotated("cert-manager.io/certificate-name", "old"),
+    );
+    site("old", "old-tls");
+    site("docs", "docs-tls");
+}
+
+/// What ingress2gateway makes of the Ingress `shop`, less the plain listener, for which this Traefik has no port.
+fn write_routes(folder: &Path, port: u16) {
+    let listener = manifests::listener("shop-example-com-https", HOSTS[0]).with(&["port"], port);
+    let gateway = manifests::gateway(
+        "edge",
+        &[listener.with(&["tls", "certificateRefs"], json!([{"name": "shop-tls"}]))],
+    );
+    let spec = json!({"hostnames": [HOSTS[0]], "parentRefs": [{"name": "edge"}], "rules": [{"backendRefs": [{"name": "app", "port": 80}]}]});
+    let route = manifests::object("gateway.networking.k8s.io/v1", "HTTPRoute", "shop", spec);
+    let documents = [gateway, route].map(|object| {
+        serde_saphyr::to_string(&object.with(&["metadata", "namespace"], "shop")).unwrap()
+    });
+    fs::write(folder.join("routes.yaml"), documents.join("---\n")).unwrap();
+}
+
 /// Each has its file's name as its common name, so that a visitor can tell which is served.
 fn write_certificates(folder: &Path) {
-    let pfx = |name, host| BASE64.decode(Leaf::named(name, &[host]).pfx()).unwrap();
-    let by_hand = Leaf::named("by-hand", &[HOST]);
-    let self_signed = Draft::leaf(&[HOST]).named("self-signed").self_signed();
+    let pfx = |name, hosts: &[&str]| BASE64.decode(Leaf::named(name, hosts).pfx()).unwrap();
+    let self_signed = Draft::leaf(&HOSTS).named("self-signed").self_signed();
     for (name, contents) in [
-        ("by-hand.crt", by_hand.chain_pem().into_bytes()),
-        ("by-hand.key", by_hand.key_pem().into_bytes()),
         ("self-signed.pem", self_signed.with(&[]).pem().into_bytes()),
-        ("first.pfx", pfx("first", HOST)),
-        ("second.pfx", pfx("second", HOST)),
-        ("third.pfx", pfx("third", HOST)),
-        ("wildcard.pfx", pfx("wildcard", "*.example.com")),
+        ("first.pfx", pfx("first", &HOSTS)),
+        ("second.pfx", pfx("second", &HOSTS)),
+        ("third.pfx", pfx("third", &HOSTS)),
+        ("wildcard.pfx", pfx("wildcard", &["*.example.com"])),
     ] {
         fs::write(folder.join(name), contents).unwrap();
     }

@@ -9,6 +9,7 @@ mod plot;
 mod probe;
 mod scale;
 mod shapes;
+mod survey;
 
 use std::{
     fs::File,
@@ -34,13 +35,13 @@ fn main() {
     let mut arguments = std::env::args().skip(1);
     let binary = arguments
         .next()
-        .expect("usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe...]");
+        .expect("usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe|survey...]");
     let baseline = std::env::var("BASELINE")
         .ok()
         .filter(|path| !path.is_empty());
     let mut parts: Vec<_> = arguments.collect();
     if parts.is_empty() {
-        parts = ["1000", "10000", "shapes", "hogs", "probe"]
+        parts = ["1000", "10000", "shapes", "hogs", "probe", "survey"]
             .map(str::to_owned)
             .into();
     }
@@ -52,6 +53,11 @@ fn main() {
         if part == "hogs" {
             println!("\nA new or restored Secret, beside a namespace with");
             fairness::measure(&binary, &leaves[0]);
+            continue;
+        }
+        if part == "survey" {
+            println!("\nstatus --all -A");
+            survey::measure(&binary, &leaves);
             continue;
         }
         if part == "probe" {

@@ -42,6 +42,12 @@ fn main() {
     upgrade(&bed, &release, chart);
     traefik.wait_to_serve(WEB, &bed.azure.issue("web", &[WEB]));
     println!("A renewal rotates.");
+    bed.create(&manifests::ingress_class(
+        manifests::CLASS,
+        "example.com/proxy",
+    ));
+    release.test();
+    println!("helm test passes, and reads the vault.");
     edit_the_policy(&bed, &release, &traefik, chart);
     lose_the_leader(&bed, &release, &traefik);
     serve_a_crowd(&bed, &release, &machine);

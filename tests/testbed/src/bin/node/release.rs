@@ -62,8 +62,18 @@ impl<'a> Release<'a> {
                 "--reset-then-reuse-values",
                 "--values=-",
             ],
-            &json!({"accessPolicy": policy(certificates)}),
+            &json!({"accessPolicy": policy(certificates), "doctor": {"uris": [manifests::uri("web")]}}),
         );
+    }
+
+    pub fn test(&self) {
+        let mut helm = self.bed.cluster.client("helm", NAME);
+        let log = run(helm.args(["test", NAME, "--logs", "--timeout=4m"]), "").ok();
+        assert!(
+            log.contains("the identity may read it") && !log.contains("not seen"),
+            "{log}"
+        );
+        self.kubectl(&["delete", "pod", "kvtls-doctor"]);
     }
 
     pub fn uninstall(&self) {

@@ -1,4 +1,4 @@
-//! Tells the person who waits how far a long fan-out has come.
+//! Tells the person who waits how far long work has come.
 
 use std::time::{Duration, Instant};
 

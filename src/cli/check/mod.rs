@@ -1,5 +1,7 @@
 //! `kvtls check`
 
+mod input;
+
 use std::{
     fs::File,
     io,
@@ -16,7 +18,7 @@ use clap::{
 use jiff::Timestamp;
 use kvtls_core::{naming, problem::Reason, text};
 use kvtls_x509::{
-    CertInfo, Certificate, CheckResult, Host, LostRoots, Summary, Trust, Unusable, Usage,
+    CertInfo, CheckResult, Host, LostRoots, Summary, Trust, Unusable, Usage,
     hold::{Change, Holding, Hosts, Ruling},
 };
 use serde::Serialize;
@@ -30,6 +32,7 @@ use crate::{
     file,
     operator::{FromFile, SettingsFile},
 };
+use input::Input;
 
 /// Check a certificate as the operator would, offline, before you upload it
 #[derive(Args)]
@@ -40,7 +43,7 @@ Examples:
 
 Exits 0 if the operator would publish it with no Warning, 1 if not, and 2 if the file cannot be opened.")]
 pub(super) struct Check {
-    /// A PFX file or anything that a vault's value may be, or - for standard input
+    /// A PFX or PEM file, with or without its key, a Secret's manifest, or - for standard input
     #[arg(short, long, value_name = "FILE")]
     filename: PathBuf,
 
@@ -82,8 +85,12 @@ value_parser = usage()
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
     verdict: Verdict,
+    /// Without one, the verdict is what the chain would get with its key.
+    has_key: bool,
+    thumbprint: Option<String>,
     warnings: Vec<Warning>,
     names: Vec<String>,
     addresses: Vec<IpAddr>,
@@ -138,26 +145,25 @@ impl Check {
             output::remark(&format!("In --ca-bundle, {remark}."));
         }
         let now = Timestamp::now();
+        let open = |path: &Path| match Input::open(&read(path)?, &password) {
+            Err(cause) if cause.is_unopened() => Err(unopened(path, cause)),
+            opened => Ok(opened),
+        };
+        let check = |input: Input| input.chain.check_for(self.usage, &trust, now);
         let present = match &self.against {
-            Some(path) => {
-                let chain = kvtls_x509::chain_in_file(&read(path)?, &password);
-                Some(
-                    chain
-                        .map_err(|cause| unopened(path, cause))?
-                        .check_for(self.usage, &trust, now),
-                )
-            }
+            Some(path) => Some(check(open(path)?.map_err(|cause| unopened(path, cause))?)),
             None => None,
         };
-        let next = match Certificate::from_file(&read(&self.filename)?, &password) {
-            Ok(certificate) => Ok(certificate.chain.check_for(self.usage, &trust, now)),
-            Err(cause) if cause.is_unopened() => return Err(unopened(&self.filename, cause)),
-            Err(cause) => Err(cause),
-        };
+        let next = open(&self.filename)?;
+        let has_key = next
+            .as_ref()
+            .map_or_else(|cause| *cause != Unusable::NoKey, |input| input.has_key);
+        let next = next.map(check);
         let report = match &next {
             Ok(next) => Report::of(next, present.as_deref(), &self.host, now),
             Err(cause) => Report::refusing(*cause),
         };
+        let report = Report { has_key, ..report };
         output::print(&match self.output {
             TextFormat::Text => report.text(next.ok(), now),
             TextFormat::Json => output::json(&report) + "\n",
@@ -255,6 +261,8 @@ impl Report {
         warnings.retain(|warning| seen.insert(warning.message.clone()));
         Self {
             verdict,
+            has_key: true,
+            thumbprint: Some(next.thumbprint()),
             warnings,
             names: next.names.to_vec(),
             addresses: next.addresses.to_vec(),
@@ -295,6 +303,7 @@ impl Report {
                 text::listed(&names, 20)
             };
             sections.push(("Names", vec![names]));
+            sections.push(("Thumbprint", vec![info.thumbprint()]));
             sections.push(("Chain", chain::certificates(info, now)));
             sections.push(("Checks", chain::checks(info)));
         }
@@ -303,7 +312,11 @@ impl Report {
             .iter()
             .map(|warning| format!("{}: {}", warning.reason, warning.message));
         sections.push(("Warnings", warnings.collect()));
-        sections.push(("Verdict", vec![verdict.to_owned()]));
+        let mut verdict = vec![verdict.to_owned()];
+        if !self.has_key && info.is_some() {
+            verdict.push("The file holds no private key, so only its chain was judged. Upload it with its key.".to_owned());
+        }
+        sections.push(("Verdict", verdict));
         sections
             .iter()
             .map(|(heading, lines)| output::section(heading, lines, None))

@@ -1,0 +1,126 @@
+//! Whether the operator runs and leads, and which version it is.
+
+use jiff::{SignedDuration, Timestamp};
+use kvtls_core::resources::{ApiType, Untyped};
+
+use super::{Failure, Finding, Installed, Instance, Patient};
+use crate::cli::{deployments::container_of, output};
+
+/// Our clock is not the leader's.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
+
+pub(super) fn absent(installed: &Installed, assumed: &Instance) -> Finding {
+    if !installed.sees_deployments {
+        return Finding::hidden("its Deployment, and so its settings");
+    }
+    Finding::failed(
+        format!("it is {}", assumed.origin),
+        "install the chart, or correct its values",
+    )
+}
+
+impl Patient<'_> {
+    pub(super) fn runs(&self) -> Finding {
+        let Untyped {
+            metadata,
+            spec,
+            status,
+            ..
+        } = self.deployment;
+        let [wanted, ready, updated] = [
+            &spec["replicas"],
+            &status["readyReplicas"],
+            &status["updatedReplicas"],
+        ]
+        .map(|count| count.as_u64().unwrap_or_default());
+        let message = format!(
+            "Deployment {} has {ready} of {wanted} replicas ready",
+            metadata.key()
+        );
+        let look = format!(
+            "run kubectl describe pods -n {0}, and kubectl logs -n {0} deploy/{1}",
+            metadata.namespace, metadata.name
+        );
+        match (wanted, ready) {
+            (0, _) => Finding::failed(message, "set the chart's replicas"),
+            (_, 0) => Finding::failed(message, look),
+            _ if updated < wanted => Finding::failed(
+                format!("{message}, but only {updated} with its present settings"),
+                look,
+            ),
+            _ => Finding::ok(message),
+        }
+    }
+
+    pub(super) async fn leads(&self) -> Result<Finding, Failure> {
+        if !self.settings.leader_elect || self.settings.dry_run {
+            return Ok(Finding::ok("it holds no election"));
+        }
+        let key = self
+            .deployment
+            .metadata
+            .key()
+            .sibling(&self.settings.lease_name);
+        let lease = match self.cluster.get::<Untyped>(ApiType::Lease, &key).await {
+            Ok(lease) => lease.unwrap_or_default().spec,
+            Err(error) => {
+                return Ok(error
+                    .forbidden_or_fatal()
+                    .map(|_| Finding::hidden("its Lease"))?);
+            }
+        };
+        let holder = lease["holderIdentity"]
+            .as_str()
+            .filter(|holder| !holder.is_empty());
+        let renewed = lease["renewTime"]
+            .as_str()
+            .and_then(|time| time.parse::<Timestamp>().ok());
+        let now = Timestamp::now();
+        let fix = "read the operator's log, which says what it is waiting for";
+        Ok(match holder.zip(renewed) {
+            None => Finding::failed(format!("no replica holds Lease {key}"), fix),
+            Some((_, renewed)) if renewed < now - self.settings.lease_duration - CLOCK_SKEW => {
+                Finding::failed(
+                    format!(
+                        "Lease {key} was last renewed {}",
+                        output::relative(renewed, now)
+                    ),
+                    fix,
+                )
+            }
+            Some((holder, _)) => Finding::ok(format!("{holder} leads")),
+        })
+    }
+
+    /// Either command line works with either operator, but a chart passes flags that an older image does not know.
+    pub(super) fn version(&self) -> Finding {
+        let image = container_of(self.deployment)
+            .and_then(|container| container["image"].as_str())
+            .unwrap_or_default();
+        let chart = self
+            .deployment
+            .metadata
+            .label("app.kubernetes.io/version")
+            .unwrap_or("unknown");
+        let tag = image.rsplit_once(':').map_or("", |(_, tag)| tag);
+        let message = format!(
+            "the image is {image}, the chart {chart}, and this command {}",
+            env!("CARGO_PKG_VERSION")
+        );
+        match numbers(tag).zip(numbers(chart)) {
+            Some((tag, chart)) if tag < chart => Finding::failed(
+                message,
+                "push the chart's version of the image, and move image.tag to it",
+            ),
+            _ => Finding::ok(message),
+        }
+    }
+}
+
+/// The major and minor of a version. Any other tag has none.
+fn numbers(version: &str) -> Option<(u32, u32)> {
+    let [major, minor, _] = Vec::from_iter(version.trim_start_matches('v').split('.'))[..] else {
+        return None;
+    };
+    major.parse().ok().zip(minor.parse().ok())
+}
