@@ -11,6 +11,7 @@ mod cluster;
 mod file;
 mod handshake;
 mod operator;
+mod revocation;
 mod telemetry;
 
 #[doc(hidden)]

@@ -79,6 +79,11 @@ caBundle:
   key: ca.crt
 # Hold back a new version that would break a handshake. With false, publish it and warn.
 holdRegressions: true
+# Check revocation, with the lists that certificates name on these hosts. `kvtls certificates -A -o wide` shows the hosts.
+#   ["crl3.digicert.com", "*.c.lencr.org"]
+crlHosts: []
+# How often each of those lists is read again. Empty means 1h.
+crlInterval: ""
 # Keep a host's present TLS until its new Secret is valid and covers it.
 safeCutover: false
 # Shake hands with the proxies, and warn if they serve another certificate. A key is a class, or NAMESPACE/NAME for one
@@ -136,6 +141,8 @@ serviceAccount:
 proxy:
   # The proxy for Key Vault and Entra.
   https: ""
+  # The proxy for revocation lists, which are nearly all served over plain HTTP.
+  http: ""
   # Hosts to reach directly, such as a private endpoint. The API server's address is always added.
   noProxy: []
 extraCa:
@@ -212,7 +219,8 @@ networkPolicy:
   enabled: false
   # The peers that may read metrics. With none listed, any may.
   metricsFrom: []
-  # The TCP ports of the API server, Azure and any proxy. Managed identity also needs 80. Those of `probe` are added.
+  # The TCP ports of the API server, Azure and any proxy. Managed identity also needs 80. Those of `probe` are added,
+  # and 80 if there are crlHosts.
   egressPorts: [443, 6443]
 admissionPolicy:
   # Check for a missing or malformed URI at `kubectl apply`, whatever the object's class and labels.

@@ -7,6 +7,8 @@ tests:
       - {series: 'kvtls_leader{job="kvtls", pod="a"}', values: 1x120}
       - {series: 'kvtls_leader{job="kvtls", pod="b"}', values: 0x120}
       - {series: 'kvtls_certificate_expiration_timestamp_seconds{vault="shop", certificate="web"}', values: 7776000x120}
+      - {series: 'kvtls_certificate_not_before_timestamp_seconds{vault="shop", certificate="web"}', values: -40000000x120}
+      - {series: 'kvtls_revocation_lists{result="failed"}', values: 0x50 1x20 0x48}
       - {series: 'kvtls_objects{kind="Ingress", health="Degraded"}', values: 0x120}
       - {series: 'kvtls_vault_requests_total{vault="shop", code="200"}', values: 0+1x120}
       - {series: 'kvtls_vault_requests_total{vault="shop", code="503"}', values: 0x50 1x69}
@@ -28,6 +30,8 @@ tests:
       - {series: kvtls_reconcile_errors_total, values: 0+1x120}
       - {series: 'kvtls_namespace_objects{namespace="shop", health="Degraded"}', values: 2x120}
       - {series: 'kvtls_certificate_last_read_timestamp_seconds{vault="shop", certificate="now"}', values: 0x120}
+      - {series: 'kvtls_certificate_not_before_timestamp_seconds{vault="shop", certificate="soon"}', values: -5200000x120}
+      - {series: 'kvtls_revocation_lists{result="failed"}', values: 1x120}
       - {series: 'kvtls_secrets{state="held"}', values: 1x120}
       - {series: 'kvtls_secrets{state="stale"}', values: 1x120}
       - {series: 'kvtls_probed_hosts{result="different"}', values: 1x120}
@@ -44,6 +48,8 @@ tests:
           - {labels: '{alertname="KvtlsNoLeader"}', value: 1}
           - {labels: '{alertname="KvtlsNamespaceDegraded"}', value: 1}
           - {labels: '{alertname="KvtlsCertificateNotRead"}', value: 1}
+          - {labels: '{alertname="KvtlsRenewalOverdue"}', value: 1}
+          - {labels: '{alertname="KvtlsRevocationListFailing"}', value: 1}
           - {labels: '{alertname="KvtlsRenewalHeld"}', value: 1}
           - {labels: '{alertname="KvtlsRotationStale"}', value: 1}
           - {labels: '{alertname="KvtlsCertificateNotServed"}', value: 1}

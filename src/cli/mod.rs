@@ -17,6 +17,7 @@ mod inferred;
 mod input;
 mod installed;
 mod inventory;
+mod lists;
 mod manifests;
 mod no_proxy;
 mod output;
@@ -216,7 +217,7 @@ async fn execute(
         Command::Verify(verify) => verify.execute(&connection).await,
         Command::Plan(plan) => plan.execute(&connection),
         Command::Convert(convert) => convert.execute(&connection),
-        Command::Check(check) => check.execute(),
+        Command::Check(check) => check.execute().await,
         Command::Health(health) => health.execute(),
         Command::Refresh(refresh) => refresh.execute(&connection).await,
         Command::Certificates(certificates) => certificates.execute(&connection).await,

@@ -8,7 +8,7 @@ use kvtls_core::{
     resources::{Object, ObjectId},
     settings::Settings,
 };
-use kvtls_keyvault::{Subscriber, Vaults};
+use kvtls_keyvault::{SetupError, Subscriber, Vaults};
 use kvtls_x509::hold::Borrower;
 
 use super::{
@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
+    revocation::Lists,
     telemetry::{Metrics, Readiness},
 };
 
@@ -38,6 +39,8 @@ pub(super) struct Context {
     pub queue: Arc<ReconcileQueue>,
     pub memories: Memories,
     pub vaults: Vaults,
+    /// `None` unless revocation is checked.
+    pub lists: Option<Lists>,
     pub rollout: Rollout,
     pub probes: Probes,
     /// For live reads. Writes go through `writer`.
@@ -67,7 +70,7 @@ impl Context {
         let objects = Arc::new(objects);
         let triggered = objects.clone();
         let queue = ReconcileQueue::new(move |id| triggered.trigger(id));
-        let waker = queue.clone();
+        let (waker, list_waker) = (queue.clone(), queue.clone());
         let ctx = Self {
             policy,
             chain_checker: ChainChecker::new(ca_bundle),
@@ -76,6 +79,10 @@ impl Context {
             vaults: Vaults::new(settings, cluster.clone(), metrics.clone(), move |ids| {
                 waker.wake(ids, Priority::Urgent)
             })?,
+            lists: Lists::new(&settings.crl_hosts, settings.crl_interval, move |ids| {
+                list_waker.wake(ids, Priority::Bulk)
+            })
+            .map_err(SetupError::Http)?,
             rollout: Rollout::new(cluster.default_namespace(), &settings.lease_name),
             probes: Probes::default(),
             references: References::default(),
@@ -153,6 +160,9 @@ impl Context {
     pub(super) fn render_metrics(&self) -> String {
         self.metrics.set_last_reads(self.vaults.last_reads());
         self.metrics.set_probed_hosts(self.probes.counts());
+        if let Some(lists) = &self.lists {
+            self.metrics.set_revocation_lists(lists.counts());
+        }
         self.memories.render(&self.metrics)
     }
 }

@@ -10,7 +10,7 @@ use kvtls_core::{
 use kvtls_keyvault::{CaSubscriptions, Subscriptions};
 use parking_lot::Mutex;
 
-use crate::telemetry::Metrics;
+use crate::{revocation, telemetry::Metrics};
 
 #[derive(Default)]
 pub(super) struct ObjectMemory {
@@ -18,6 +18,7 @@ pub(super) struct ObjectMemory {
     pub state: ObjectState,
     pub subscriptions: Subscriptions,
     pub ca_subscriptions: Option<Box<CaSubscriptions>>,
+    pub list_subscriptions: revocation::Subscriptions,
     /// The version that we last patched. While the cache still has it, our patch is on its way back.
     pub patched: Option<Box<str>>,
 }

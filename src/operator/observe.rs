@@ -66,6 +66,7 @@ pub(super) async fn observe<'a>(
                 if found.secret.is_none() {
                     found.predecessor = observer.predecessor(plan, uri).await;
                 }
+                observer.mark_the_revoked(&slot.secret, &mut found, memory);
                 ObservedSlot::Vault(found.into())
             }
             Source::Issuer(_) => {
@@ -84,6 +85,7 @@ pub(super) async fn observe<'a>(
         found.neighbour_at_risk = observer.neighbour_at_risk(&found).await?;
         observed.unplanned.push((name, found));
     }
+    memory.list_subscriptions.sweep();
     observed.rival_certificates = observer.rival_certificates(plan);
     observed.conflicts = hosts::conflicts(object, plan, ctx);
     observed.probe = ctx.probes.result(&object.id);
@@ -203,6 +205,16 @@ impl Observer<'_> {
                     .search(|index| index.is_pin_forgotten(&sighting.certificate));
         }
         Ok(found)
+    }
+
+    fn mark_the_revoked(&self, name: &str, found: &mut VaultSlot, memory: &mut ObjectMemory) {
+        let Some(lists) = &self.ctx.lists else { return };
+        let versions = decide::secret::versions(name, found, &memory.state);
+        let is_replacing =
+            decide::secret::awaits_cutover(self.object, name, found, self.ctx.settings());
+        let ask =
+            |info: &CertInfo| lists.ask(info, &self.object.id, &mut memory.list_subscriptions);
+        decide::revocation::mark(found, &versions, is_replacing, self.now, ask);
     }
 
     async fn predecessor(

@@ -34,6 +34,8 @@ pub(crate) struct Metrics {
     secrets: Family<[(&'static str, &'static str); 1], Gauge>,
     probed_hosts: Family<[(&'static str, &'static str); 1], Gauge>,
     expiration: Family<Labels, Gauge>,
+    not_before: Family<Labels, Gauge>,
+    revocation_lists: Family<[(&'static str, &'static str); 1], Gauge>,
     last_read: Family<Labels, Gauge>,
     vault_requests: Family<Labels, Counter>,
     registry: Registry,
@@ -46,6 +48,8 @@ impl Metrics {
         let secrets = Family::default();
         let probed_hosts = Family::default();
         let expiration = Family::default();
+        let not_before = Family::default();
+        let revocation_lists = Family::default();
         let last_read = Family::default();
         let vault_requests = Family::default();
         let reconcile_errors = Counter::default();
@@ -110,7 +114,17 @@ impl Metrics {
             help,
             expiration.clone(),
         );
+        let help = "When that certificate became valid";
+        registry.register(
+            "certificate_not_before_timestamp_seconds",
+            help,
+            not_before.clone(),
+        );
+        let help = "Revocation lists by how the last read of each went";
+        registry.register("revocation_lists", help, revocation_lists.clone());
         Self {
+            not_before,
+            revocation_lists,
             reconcile_duration,
             reconcile_errors,
             leader,
@@ -129,6 +143,14 @@ impl Metrics {
     pub(crate) fn set_probed_hosts(&self, counts: [(&'static str, usize); 3]) {
         for (result, count) in counts {
             self.probed_hosts
+                .get_or_create(&[("result", result)])
+                .set(count.try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    pub(crate) fn set_revocation_lists(&self, counts: [(&'static str, usize); 2]) {
+        for (result, count) in counts {
+            self.revocation_lists
                 .get_or_create(&[("result", result)])
                 .set(count.try_into().unwrap_or(i64::MAX));
         }
@@ -171,6 +193,7 @@ impl Metrics {
         self.objects.clear();
         self.namespace_objects.clear();
         self.expiration.clear();
+        self.not_before.clear();
         for rotation in RotationState::DECIDED {
             self.secrets
                 .get_or_create(&[("state", rotation.name())])
@@ -184,7 +207,7 @@ impl Metrics {
         for (id, metrics) in objects {
             let ObjectMetrics::Managed {
                 verdict,
-                expiries,
+                lives,
                 rotations,
             } = metrics
             else {
@@ -202,10 +225,15 @@ impl Metrics {
                     .get_or_create(&[("state", rotation.name())])
                     .inc();
             }
-            for (uri, expiry) in expiries {
-                let gauge = self.expiration.get_or_create(&certificate_labels(uri));
-                if gauge.get() == 0 || expiry.as_second() < gauge.get() {
-                    gauge.set(expiry.as_second());
+            for life in lives {
+                let labels = certificate_labels(&life.uri);
+                let gauge = self.expiration.get_or_create(&labels);
+                if gauge.get() == 0 || life.ends < gauge.get() {
+                    gauge.set(life.ends);
+                    match life.starts {
+                        Some(starts) => _ = self.not_before.get_or_create(&labels).set(starts),
+                        None => _ = self.not_before.remove(&labels),
+                    }
                 }
             }
         }

@@ -29,6 +29,7 @@ mod plan;
 mod playground;
 mod prometheus;
 mod restores;
+mod revocation;
 mod rollout;
 mod rotation;
 mod rule;

@@ -31,6 +31,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.vault }}/{{ $labels.certificate }} has not been read for over 60 minutes, so a renewal would not arrive."
+      - alert: KvtlsRenewalOverdue
+        expr: >-
+          max by (vault, certificate) ((time() - kvtls_certificate_not_before_timestamp_seconds)
+          / (kvtls_certificate_expiration_timestamp_seconds - kvtls_certificate_not_before_timestamp_seconds)) > 0.85
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.vault }}/{{ $labels.certificate }} has used over 85% of its life. Look at its auto-renewal in Key Vault."
+      - alert: KvtlsRevocationListFailing
+        expr: sum(kvtls_revocation_lists{result="failed"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A revocation list cannot be read or trusted, so a revocation would go unseen. Read the operator's log.
       - alert: KvtlsRenewalHeld
         expr: sum(kvtls_secrets{state="held"}) > 0
         for: 15m

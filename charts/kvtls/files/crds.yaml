@@ -252,6 +252,9 @@ spec:
                         inherited:
                           description: The Secret was made later, and took the pin from the rollout record.
                           type: boolean
+                        named:
+                          description: The user gave the version, with --to.
+                          type: boolean
                         reason:
                           description: What the user gave as --reason.
                           nullable: true
@@ -526,6 +529,9 @@ spec:
                           type: string
                         inherited:
                           description: The Secret was made later, and took the pin from the rollout record.
+                          type: boolean
+                        named:
+                          description: The user gave the version, with --to.
                           type: boolean
                         reason:
                           description: What the user gave as --reason.

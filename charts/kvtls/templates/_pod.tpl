@@ -80,8 +80,11 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- with .Values.watchNamespaces }}
 - {{ printf "--watch-namespaces=%s" (join "," .) | quote }}
 {{- end }}
+{{- with .Values.crlHosts }}
+- {{ printf "--crl-hosts=%s" (join "," .) | quote }}
+{{- end }}
 - "--secret-sync={{ .Values.secretSync }}"
-{{- range $value := list "labelSelector" "cloud" "keyvaultDnsSuffix" "pollInterval" "useIngressTls" "tlsCertificateIssuer" "tlsCertificateIssuerTypeDefault" "progressDeadline" "leaseDuration" "httpAddress" "logFormat" }}
+{{- range $value := list "labelSelector" "cloud" "keyvaultDnsSuffix" "pollInterval" "crlInterval" "useIngressTls" "tlsCertificateIssuer" "tlsCertificateIssuerTypeDefault" "progressDeadline" "leaseDuration" "httpAddress" "logFormat" }}
 {{- with get $.Values $value }}
 - {{ printf "--%s=%s" (kebabcase $value) . | quote }}
 {{- end }}
@@ -115,8 +118,8 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end -}}
 
 {{- define "kvtls.env" -}}
-{{- $plain := dict "AZURE_CLIENT_ID" .Values.azure.clientId "AZURE_TENANT_ID" .Values.azure.tenantId "AZURE_AUTHORITY_HOST" .Values.azure.authorityHost "HTTPS_PROXY" .Values.proxy.https }}
-{{- if .Values.proxy.https }}
+{{- $plain := dict "AZURE_CLIENT_ID" .Values.azure.clientId "AZURE_TENANT_ID" .Values.azure.tenantId "AZURE_AUTHORITY_HOST" .Values.azure.authorityHost "HTTPS_PROXY" .Values.proxy.https "HTTP_PROXY" .Values.proxy.http }}
+{{- if or .Values.proxy.https .Values.proxy.http }}
 {{- $_ := set $plain "NO_PROXY" (prepend .Values.proxy.noProxy "$(KUBERNETES_SERVICE_HOST)" | join ",") }}
 {{- end }}
 {{- if .Values.extraCa.configMap }}

@@ -19,6 +19,9 @@ spec:
         {{- range .Values.probe }}
         {{- $ports = append $ports (splitList ":" . | last) }}
         {{- end }}
+        {{- if .Values.crlHosts }}
+        {{- $ports = append $ports "80" }}
+        {{- end }}
         {{- range uniq $ports }}
         - {protocol: TCP, port: {{ . }}}
         {{- end }}

@@ -58,6 +58,8 @@ pub const EXPIRES: &str = "kvtls.dev/expires";
 pub const HISTORY: &str = "kvtls.dev/history";
 /// The id of the version that is being held back.
 pub const HELD: &str = "kvtls.dev/held";
+/// The certificates that it holds or keeps out, and that a list has said are revoked, as JSON.
+pub const REVOKED: &str = "kvtls.dev/revoked";
 /// It was there before its owner, and others may depend on it, so it is never deleted.
 pub const ADOPTED: &str = "kvtls.dev/adopted";
 /// The URIs that `ca.crt` was made from, each with its version. It is on our ConfigMaps too.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{CertInfo, Defect, Doubt};
+use super::{CertInfo, Defect, Doubt, crl::Revocation};
 use crate::{
     Host,
     text::{listed, quoted},
@@ -11,6 +11,8 @@ use crate::{
 /// The text continues "the certificate …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Finding {
+    #[error("{0}")]
+    Revoked(Revocation),
     #[error("{0}")]
     Defect(Defect),
     #[error(
@@ -41,6 +43,9 @@ fn names_or_none(names: &[String]) -> String {
 impl Finding {
     pub fn fix(&self) -> &'static str {
         match self {
+            Self::Revoked(_) => {
+                "have it issued again with a new key, and upload that; if the Secret is pinned, run kvtls resume too"
+            }
             Self::Defect(defect) => defect.fix(),
             Self::Uncovered { .. } => {
                 "add the hosts to the certificate, or give them another source with kvtls.dev/host-overrides"
@@ -59,7 +64,8 @@ impl Finding {
 impl CertInfo {
     /// What is wrong with serving these hosts from it, worst first.
     pub fn findings(&self, hosts: &[Host], now: Timestamp) -> Vec<Finding> {
-        let mut findings: Vec<_> = self.defects.iter().cloned().map(Finding::Defect).collect();
+        let mut findings = Vec::from_iter(self.revocation.clone().map(Finding::Revoked));
+        findings.extend(self.defects.iter().cloned().map(Finding::Defect));
         let hosts = self.uncovered(hosts);
         if !hosts.is_empty() {
             findings.push(Finding::Uncovered {

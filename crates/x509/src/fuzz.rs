@@ -1,4 +1,4 @@
-//! The entry point for the fuzz target on certificates, with what must hold of each result.
+//! The entry points for the fuzz targets on certificates and lists, with what must hold of each result.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -60,5 +60,24 @@ pub fn certificate(bytes: &[u8]) {
             }
             .ruling(Holding::EveryRegression);
         }
+    }
+}
+
+/// A revocation list, asked about the certificates that are in the same bytes.
+pub fn list(bytes: &[u8]) {
+    let now = Timestamp::constant(1_800_000_000, 0);
+    let chain = crate::chain_in_file(bytes, "").ok();
+    let lookups = chain
+        .map(|chain| {
+            chain
+                .check_for(Usage::Server, &Trust::default(), now)
+                .lookups
+                .clone()
+        })
+        .unwrap_or_default();
+    if let Ok(list) = crate::crl::List::read(bytes, lookups.iter().map(|lookup| &**lookup)) {
+        lookups
+            .iter()
+            .for_each(|lookup| drop(list.answer(lookup, now)));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::{CertInfo, Defect, Flaw, Root, Usage, x509::X509};
+use super::{CertInfo, Defect, Flaw, Root, Usage, crl::Revocation, x509::X509};
 use crate::{
     Host,
     text::{listed, quoted},
@@ -15,6 +15,8 @@ use crate::{
 pub enum Objection {
     #[error("{0}")]
     Defect(Defect),
+    #[error("{0}")]
+    Revoked(Revocation),
     #[error("covers none of the hosts")]
     CoversNoHost,
     #[error("does not cover {}, which has yet to move to another source", listed(.0, 5))]
@@ -67,7 +69,7 @@ pub enum Holding {
     EveryRegression,
     /// The same, for an earlier version that is wanted again. That may expire sooner, or have an earlier subject.
     OnTheWayBack,
-    /// Only a leaf that is out of date, covers no host, or strands one.
+    /// Only a leaf that is out of date or revoked, covers no host, or strands one.
     BasicsOnly,
 }
 
@@ -102,8 +104,9 @@ struct Rule {
     ends_in_last_hour: bool,
 }
 
-const RULES: [Rule; 11] = [
+const RULES: [Rule; 12] = [
     Rule::lasting(leaf_is_out_of_date, Holding::BasicsOnly),
+    Rule::lasting(is_revoked, Holding::BasicsOnly),
     Rule::lasting(drops_every_host, Holding::BasicsOnly),
     Rule::lasting(has_a_new_defect, Holding::OnTheWayBack),
     Rule::until_the_last_hour(strands_a_host, Holding::BasicsOnly),
@@ -146,8 +149,9 @@ impl Change<'_> {
         // An expired issuer may be a stale copy of a root that clients have renewed, so the leaf is still worth a little.
         let is_valid = self.present.is_valid_at(self.now);
         let has_clients = is_valid && self.may_serve_a_host(self.present);
-        let is_released =
-            self.now >= self.present.last_hour_from() && self.may_serve_a_host(self.next);
+        let is_at_its_end =
+            self.now >= self.present.last_hour_from() || self.present.revocation.is_some();
+        let is_released = is_at_its_end && self.may_serve_a_host(self.next);
         let mut ruling = Ruling::Publish;
         // A certificate for none of the hosts has no clients to protect, as when an Ingress moves to another domain.
         for rule in RULES
@@ -219,6 +223,16 @@ fn leaf_is_out_of_date(change: &Change) -> Option<Objection> {
         .find(is_of_leaf_dates)
         .cloned()
         .map(Objection::Defect)
+}
+
+/// Most clients accept a revoked certificate, and none an expired one. So this hold ends by the date alone.
+fn is_revoked(change: &Change) -> Option<Objection> {
+    let Change { present, next, .. } = change;
+    let is_no_worse = present.revocation.is_some() && present.has_same_leaf(next);
+    if is_no_worse || change.now >= present.last_hour_from() {
+        return None;
+    }
+    next.revocation.clone().map(Objection::Revoked)
 }
 
 fn drops_every_host(change: &Change) -> Option<Objection> {
@@ -355,6 +369,7 @@ impl Objection {
         !matches!(
             self,
             Self::Defect(_)
+                | Self::Revoked(_)
                 | Self::OtherRoot { .. }
                 | Self::AboutToExpire(_)
                 | Self::OtherClient { .. }
@@ -367,6 +382,7 @@ impl Objection {
             Self::CoversNoHost | Self::SharesNoName(_) => {
                 "check the URI, or upload a version for these hosts"
             }
+            Self::Revoked(_) => "have it issued again with a new key, and upload that",
             Self::AboutToExpire(_) => "upload a version that lasts longer",
             Self::OtherClient { .. } => "check the URI, or upload a version for this client",
             Self::StrandsHosts(_) => "fix the source for that host; this Secret then rotates",

@@ -1,11 +1,12 @@
 //! All that is public about a chain as it is served: its names and dates, where it leads, and what is wrong with it.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Digest, Usage, checks,
+    crl::{Lookup, Revocation},
     defect::{AbsentIssuer, Defect},
     graph::{Graph, Index},
     lineage::Lineage,
@@ -18,7 +19,7 @@ use crate::{
     text::{listed, quoted},
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CertInfo {
     /// The leaf's DNS names, in lower case.
     pub names: Box<[String]>,
@@ -33,6 +34,9 @@ pub struct CertInfo {
     pub is_publicly_issued: bool,
     pub defects: Vec<Defect>,
     pub doubt: Option<Doubt>,
+    pub lookups: Box<[Arc<Lookup>]>,
+    /// The checks cannot know it. Whoever has read the lists adds it, with [`Self::revoked`].
+    pub revocation: Option<Revocation>,
     /// Positions in `names`, in the order of the names read backwards. Those under one domain are then together.
     by_ending: Box<[usize]>,
     /// The whole life of the certificate that expires first.
@@ -122,6 +126,8 @@ impl CertInfo {
                 checks::defects(&path)
             },
             doubt: doubt_about(&path),
+            lookups: Lookup::along(graph, &best.nodes),
+            revocation: None,
             life: first_to_expire
                 .validity
                 .not_after
@@ -130,6 +136,13 @@ impl CertInfo {
             chain,
             lineage,
         }
+    }
+
+    pub fn revoked(&self, revocation: Revocation) -> Arc<Self> {
+        Arc::new(Self {
+            revocation: Some(revocation),
+            ..self.clone()
+        })
     }
 
     /// `tls.crt`: the leaf, then its issuers in order.

@@ -15,6 +15,7 @@ mod chain;
 mod checks;
 mod constraints;
 mod contents;
+pub mod crl;
 mod defect;
 mod encoding;
 mod finding;

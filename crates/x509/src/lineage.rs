@@ -13,13 +13,13 @@ use super::{
 const MAX_SIGNATURES: usize = 8;
 
 /// The CAs that a chain passes through, and the last certificate of each of its paths.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Lineage {
     issuers: Box<[Der]>,
     ends: Box<[End]>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct End {
     der: Der,
     is_root: bool,

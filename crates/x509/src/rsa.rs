@@ -2,7 +2,7 @@
 //!
 //! This follows RFC 8017, sections 8 and 9. It only ever sees public values, and decides no more than whose issuer is whose.
 
-use aws_lc_rs::digest::{Algorithm, digest};
+use aws_lc_rs::digest::{Algorithm, Digest, digest};
 use x509_parser::{num_bigint::BigUint, public_key::RSAPublicKey};
 
 pub(super) enum Padding {
@@ -14,9 +14,8 @@ pub(super) enum Padding {
 
 pub(super) fn verify(
     key: &RSAPublicKey,
-    hash: &'static Algorithm,
     padding: Padding,
-    message: &[u8],
+    hashed: &Digest,
     signature: &[u8],
 ) -> bool {
     let modulus = BigUint::from_bytes_be(key.modulus);
@@ -27,11 +26,12 @@ pub(super) fn verify(
     let opened = signature
         .modpow(&BigUint::from_bytes_be(key.exponent), &modulus)
         .to_bytes_be();
-    let hashed = digest(hash, message);
     let bits = modulus.bits() as usize;
     match padding {
         Padding::Pkcs1(arc) => opened == pkcs1(hashed.as_ref(), arc, bits.div_ceil(8)),
-        Padding::Pss(salt) => is_pss(&opened, hashed.as_ref(), hash, salt, bits - 1) == Some(true),
+        Padding::Pss(salt) => {
+            is_pss(&opened, hashed.as_ref(), hashed.algorithm(), salt, bits - 1) == Some(true)
+        }
     }
 }
 

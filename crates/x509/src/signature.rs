@@ -4,7 +4,7 @@ use aws_lc_rs::{
     digest,
     signature::{self as aws, UnparsedPublicKey, VerificationAlgorithm},
 };
-use x509_parser::signature_algorithm::RsaSsaPssParams;
+use x509_parser::{signature_algorithm::RsaSsaPssParams, x509::AlgorithmIdentifier};
 
 use super::{
     defect::Flaw,
@@ -37,7 +37,7 @@ pub(super) struct Verifier {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Hash {
+pub(super) enum Hash {
     /// Or its predecessors.
     Md5,
     Sha1,
@@ -47,7 +47,7 @@ enum Hash {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Scheme {
+pub(super) enum Scheme {
     Pkcs1(Hash),
     /// With the length of the salt.
     Pss(Hash, usize),
@@ -128,7 +128,10 @@ pub(super) fn by_a_small_key(certificate: &X509) -> Option<Flaw> {
 
 impl Scheme {
     fn of(certificate: &X509) -> Self {
-        let algorithm = &certificate.parsed.signature_algorithm;
+        Self::named(&certificate.parsed.signature_algorithm)
+    }
+
+    pub(super) fn named(algorithm: &AlgorithmIdentifier) -> Self {
         match algorithm.algorithm.to_id_string().as_str() {
             "1.2.840.113549.1.1.2" | "1.2.840.113549.1.1.3" | "1.2.840.113549.1.1.4" => {
                 Self::Pkcs1(Hash::Md5)
@@ -178,7 +181,7 @@ impl Scheme {
         }
     }
 
-    fn suits_key_of(self, issuer: &X509) -> bool {
+    pub(super) fn suits_key_of(self, issuer: &X509) -> bool {
         let key_type = issuer.key_type();
         match self {
             Self::Pkcs1(_) | Self::Pss(..) => key_type == RSA || key_type == RSA_PSS,
@@ -199,26 +202,43 @@ impl Scheme {
                     .is_ok(),
             );
         }
+        self.verify_unusual_rsa(
+            &digest::digest(self.sound_hash()?.0, message),
+            signature,
+            issuer,
+        )
+    }
+
+    /// With the last arc of its identifier.
+    pub(super) fn sound_hash(self) -> Option<(&'static digest::Algorithm, u8)> {
+        match self.hash()? {
+            Hash::Sha256 => Some((&digest::SHA256, 1)),
+            Hash::Sha384 => Some((&digest::SHA384, 2)),
+            Hash::Sha512 => Some((&digest::SHA512, 3)),
+            Hash::Md5 | Hash::Sha1 => None,
+        }
+    }
+
+    pub(super) fn verify_unusual_rsa(
+        self,
+        hashed: &digest::Digest,
+        signature: &[u8],
+        issuer: &X509,
+    ) -> Option<bool> {
         let key = issuer.rsa_key().filter(keys::has_a_usable_exponent)?;
-        let (hash, arc) = match self.hash()? {
-            Hash::Sha256 => (&digest::SHA256, 1),
-            Hash::Sha384 => (&digest::SHA384, 2),
-            Hash::Sha512 => (&digest::SHA512, 3),
-            Hash::Md5 | Hash::Sha1 => return None,
-        };
         let padding = match self {
-            Self::Pkcs1(_) => Padding::Pkcs1(arc),
+            Self::Pkcs1(_) => Padding::Pkcs1(self.sound_hash()?.1),
             Self::Pss(_, salt) => Padding::Pss(salt),
             _ => return None,
         };
         keys::RSA_BITS
             .contains(&issuer.rsa_bits()?)
-            .then(|| rsa::verify(&key, hash, padding, message, signature))
+            .then(|| rsa::verify(&key, padding, hashed, signature))
     }
 
     /// `None` unless a failure would prove that the key did not sign. The library also fails for a key or a salt that
     /// it does not take, and says the same then.
-    fn algorithm_for(self, issuer: &X509) -> Option<&'static dyn VerificationAlgorithm> {
+    pub(super) fn algorithm_for(self, issuer: &X509) -> Option<&'static dyn VerificationAlgorithm> {
         let is_usual_rsa = issuer
             .rsa_bits()
             .is_some_and(|bits| (2048..=8192).contains(&bits))

@@ -43,6 +43,11 @@ pub(super) fn der_of(bytes: &[u8]) -> Option<Der> {
         .map(|(_, parsed)| parsed.as_raw().into())
 }
 
+/// "Never" is written as the last second of the year 9999, which is just out of a Timestamp's range.
+pub(super) fn timestamp(time: ASN1Time) -> Timestamp {
+    Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+}
+
 pub(super) fn address_of(bytes: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
     v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
@@ -52,12 +57,9 @@ pub(super) fn address_of(bytes: &[u8]) -> Option<IpAddr> {
 impl<'a> X509<'a> {
     pub(super) fn parse(der: &'a Der) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
-        // "Never" is written as the last second of the year 9999, which is just out of a Timestamp's range.
-        let time =
-            |time: ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
         let validity = Validity {
-            not_before: time(parsed.validity().not_before),
-            not_after: time(parsed.validity().not_after),
+            not_before: timestamp(parsed.validity().not_before),
+            not_after: timestamp(parsed.validity().not_after),
         };
         Some(Self {
             der,

@@ -32,9 +32,9 @@ pub(super) struct Certificates {
     #[arg(long)]
     all: bool,
 
-    /// Only those that expire within this time
-    #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
-    expiring: Option<Duration>,
+    /// Only those that expire within this time, such as 30d, or have used this much of their life, such as 85%
+    #[arg(long, value_name = "WHEN", value_parser = expiring)]
+    expiring: Option<Expiring>,
 
     /// What to print
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
@@ -48,14 +48,38 @@ enum Format {
     Json,
 }
 
+#[derive(Clone, Copy)]
+enum Expiring {
+    Within(Duration),
+    /// As a percentage.
+    HasUsed(u64),
+}
+
+fn expiring(text: &str) -> Result<Expiring, &'static str> {
+    match text.strip_suffix('%') {
+        Some(share) => share
+            .parse()
+            .ok()
+            .filter(|share| *share <= 100)
+            .map(Expiring::HasUsed)
+            .ok_or("write a share from 0% to 100%"),
+        None => settings::duration(text).map(Expiring::Within),
+    }
+}
+
 impl Certificates {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
         let view = View::open(connection).await?;
         let mut rows = self.rows(&view).await?;
         let now = Timestamp::now();
-        if let Some(within) = self.expiring {
-            rows.retain(|row| row.expires.is_some_and(|expiry| expiry <= now + within));
+        for row in &mut rows {
+            row.life_used = row.share_of_life(now);
         }
+        rows.retain(|row| match self.expiring {
+            None => true,
+            Some(Expiring::Within(time)) => row.expires.is_some_and(|expiry| expiry <= now + time),
+            Some(Expiring::HasUsed(share)) => row.life_used >= Some(share),
+        });
         match self.output {
             Format::Json => output::print_items(&rows)?,
             _ if rows.is_empty() => {
@@ -97,7 +121,20 @@ impl Certificates {
             if let Some(remark) = survey::left_out(inventory.objects.values()) {
                 output::remark(&remark);
             }
-            row::of_vault_secrets(&inventory.managed_secrets()?)
+            let mut rows = row::of_vault_secrets(&inventory.managed_secrets()?);
+            // Otherwise no key travels.
+            let is_needed = |row: &&Row| {
+                self.output == Format::Wide
+                    || matches!(self.expiring, Some(Expiring::HasUsed(_)))
+                        && row.not_before.is_none()
+            };
+            let samples = rows
+                .iter()
+                .filter(is_needed)
+                .filter_map(|row| Some((row.sample.clone()?, Default::default())));
+            let survey = Survey::read(samples.collect(), view).await?;
+            rows.iter_mut().for_each(|row| row.learn_from(&survey));
+            rows
         };
         for (certificate, pin) in records::visible(view)
             .await

@@ -11,6 +11,7 @@ use crate::cli::{
     inventory::{Inventory, VaultSecret},
     survey::{Facts, Survey},
 };
+use crate::revocation;
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Default, Serialize)]
@@ -21,6 +22,14 @@ pub(super) struct Row {
     pub version: Option<String>,
     pub issuer: Option<String>,
     pub expires: Option<Timestamp>,
+    pub not_before: Option<Timestamp>,
+    /// As a percentage of its whole life.
+    pub life_used: Option<u64>,
+    /// Where its revocation lists are, if its Secret was read.
+    pub distribution_hosts: Option<BTreeSet<String>>,
+    /// One of the Secrets that hold it.
+    #[serde(skip)]
+    pub sample: Option<Key>,
     /// Each as `Kind namespace/name`.
     pub objects: BTreeSet<String>,
     /// How many of kvtls's Secrets with it are in each state.
@@ -48,6 +57,23 @@ pub(super) struct Surveyed {
 }
 
 impl Row {
+    /// What only the certificate itself says.
+    pub(super) fn learn_from(&mut self, survey: &Survey) {
+        let secret = self.sample.as_ref().and_then(|key| survey.secrets.get(key));
+        if let Some(info) = secret.and_then(|secret| secret.certificate.as_ref()) {
+            self.not_before = Some(info.leaf_validity.not_before);
+            self.distribution_hosts = Some(revocation::hosts_of(info));
+        }
+    }
+
+    pub(super) fn share_of_life(&self, now: Timestamp) -> Option<u64> {
+        let (start, end) = self.not_before.zip(self.expires)?;
+        let share = now
+            .duration_since(start)
+            .div_duration_f64(end.duration_since(start));
+        Some((100.0 * share.clamp(0.0, 1.0)) as u64)
+    }
+
     fn add(&mut self, secret: &VaultSecret) {
         let versions = &secret.versions;
         self.certificate = Some(secret.uri.short());
@@ -61,6 +87,8 @@ impl Row {
             .take()
             .or(entry.and_then(|entry| entry.of.issuer.clone()));
         self.expires = self.expires.into_iter().chain(secret.expires).min();
+        self.not_before = self.not_before.or(entry.and_then(|entry| entry.of.starts));
+        self.sample = Some(secret.key.clone());
         self.objects.extend(secret.users().map(ToString::to_string));
         *self.secrets.entry(secret.rotation()).or_default() += 1;
     }
@@ -129,6 +157,8 @@ pub(super) fn of_a_survey(survey: &Survey, inventory: &Inventory, copies: &[Copy
             }
         }
         (row.issuer, row.expires) = (secret.issuer(), secret.expires());
+        row.sample = Some(key.clone());
+        row.learn_from(survey);
         if let Some(ours) = ours {
             row.add(ours);
         }

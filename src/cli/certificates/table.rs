@@ -20,6 +20,8 @@ pub(super) fn of(rows: &[Row], is_wide: bool, now: Timestamp) -> String {
             columns.push(("SECRETS", states(row)));
         }
         if is_wide {
+            let hosts = Vec::from_iter(row.distribution_hosts.iter().flatten());
+            columns.push(("CRL HOSTS", or_dash(Some(text::listed(&hosts, 10)))));
             columns.push((
                 "USED BY",
                 or_dash(Some(text::listed(
@@ -70,6 +72,10 @@ fn basics(row: &Row, is_wide: bool, now: Timestamp) -> Vec<(&'static str, String
         (
             "EXPIRES",
             or_dash(row.expires.map(|time| output::relative(time, now))),
+        ),
+        (
+            "LIFE USED",
+            or_dash(row.life_used.map(|share| format!("{share}%"))),
         ),
         ("OBJECTS", row.objects.len().to_string()),
     ]

@@ -26,6 +26,7 @@ use zeroize::Zeroizing;
 
 use super::{
     Exit, Failure, chain,
+    lists::ListFlags,
     output::{self, TextFormat},
 };
 use crate::{
@@ -73,6 +74,9 @@ value_parser = usage()
         hide_env_values = true
     )]
     ca_bundle: Option<PathBuf>,
+
+    #[command(flatten)]
+    lists: ListFlags,
 
     /// Read the password of a PFX from standard input
     #[arg(long)]
@@ -136,7 +140,7 @@ fn host(text: &str) -> Result<Host, &'static str> {
 }
 
 impl Check {
-    pub(super) fn execute(self) -> Exit {
+    pub(super) async fn execute(self) -> Exit {
         let password = self.password()?;
         let trust =
             SettingsFile::<Trust>::open(self.ca_bundle.as_deref()).map_err(Failure::input)?;
@@ -150,15 +154,23 @@ impl Check {
             opened => Ok(opened),
         };
         let check = |input: Input| input.chain.check_for(self.usage, &trust, now);
+        let revocation = self.lists.open()?;
         let present = match &self.against {
-            Some(path) => Some(check(open(path)?.map_err(|cause| unopened(path, cause))?)),
+            Some(path) => Some(
+                revocation
+                    .of(check(open(path)?.map_err(|cause| unopened(path, cause))?))
+                    .await,
+            ),
             None => None,
         };
         let next = open(&self.filename)?;
         let has_key = next
             .as_ref()
             .map_or_else(|cause| *cause != Unusable::NoKey, |input| input.has_key);
-        let next = next.map(check);
+        let next = match next {
+            Ok(input) => Ok(revocation.of(check(input)).await),
+            Err(cause) => Err(cause),
+        };
         let report = match &next {
             Ok(next) => Report::of(next, present.as_deref(), &self.host, now),
             Err(cause) => Report::refusing(*cause),
@@ -287,7 +299,11 @@ impl Report {
     fn text(&self, info: Option<Arc<CertInfo>>, now: Timestamp) -> String {
         let verdict = match self.verdict {
             Verdict::Publish if self.warnings.is_empty() => "It would be published.",
-            Verdict::Publish if self.checks.iter().any(|check| !check.passed) => {
+            Verdict::Publish
+                if info
+                    .as_ref()
+                    .is_some_and(|info| !info.defects.is_empty() || info.revocation.is_some()) =>
+            {
                 "It would be published with a Warning, unless a certificate without that defect is in place."
             }
             Verdict::Publish => "It would be published with a Warning.",

@@ -25,6 +25,7 @@ impl Findings<'_> {
                 "existing": (!self.other_classes.is_empty()).then_some(&self.other_classes),
             },
             "secrets": Vec::from_iter(slots.zip(&self.secrets).map(secret)),
+            "revocationNotChecked": Vec::from_iter(self.secrets.iter().filter_map(|secret| secret.info.as_ref()).flat_map(|info| self.unchecked_revocation(info))),
             "served": self.served_json(),
             "problems": Vec::from_iter(self.problems().map(problem)),
             "health": self.health().map(|health| health.verdict),

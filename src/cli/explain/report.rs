@@ -12,7 +12,10 @@ use kvtls_core::{
 use kvtls_x509::CertInfo;
 
 use super::{Findings, PastEvent, SecretFinding};
-use crate::cli::{chain, output};
+use crate::{
+    cli::{chain, output},
+    revocation::AllowedHosts,
+};
 
 const MAX_CHAINS: usize = 5;
 const MAX_PLACES: usize = 20;
@@ -285,11 +288,19 @@ impl Findings<'_> {
             }
             lines.extend(chain::certificates(info, self.now));
             lines.extend(chain::checks(info));
+            lines.extend(self.unchecked_revocation(info));
         }
         if chains.len() > MAX_CHAINS {
             lines.push(format!("and {} more chains", chains.len() - MAX_CHAINS));
         }
         lines
+    }
+
+    pub(super) fn unchecked_revocation(&self, info: &CertInfo) -> Vec<String> {
+        let allowed = AllowedHosts::new(&self.instance.planner.settings.crl_hosts);
+        allowed
+            .map(|allowed| allowed.remarks(info))
+            .unwrap_or_default()
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = &PastEvent> {

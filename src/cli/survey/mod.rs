@@ -74,8 +74,14 @@ impl Survey {
     }
 
     pub(super) async fn read(wanted: BTreeMap<Key, Usage>, view: &View) -> Result<Self, Failure> {
-        let trust = view.installed().await?.trust();
         let now = Timestamp::now();
+        if wanted.is_empty() {
+            return Ok(Self {
+                secrets: BTreeMap::new(),
+                now,
+            });
+        }
+        let trust = view.installed().await?.trust();
         let mut progress = Progress::new("are read", wanted.len());
         let read = async |(key, usage): (Key, Usage)| {
             // The Gateway API takes any text for a name.

@@ -108,7 +108,9 @@ impl Surveyed {
             info.findings(hosts, now).into_iter().map(move |finding| {
                 let condition = match finding {
                     _ if info.expiry() <= now => Condition::Expired,
-                    Finding::Defect(_) | Finding::Uncovered { .. } => Condition::Broken,
+                    Finding::Revoked(_) | Finding::Defect(_) | Finding::Uncovered { .. } => {
+                        Condition::Broken
+                    }
                     Finding::Expiring(_) | Finding::IssuerExpiring { .. } => Condition::Expiring,
                     Finding::Doubt(_) => Condition::Doubtful,
                 };

@@ -14,6 +14,7 @@ use super::{
     Connection, Exit, Failure,
     installed::Planned,
     inventory::{Hosts, Inventory, Listed, Reach, View},
+    lists::ListFlags,
     output::{self, TextFormat},
     survey, target,
 };
@@ -47,6 +48,9 @@ pub(super) struct Verify {
     #[arg(long, value_name = "HOST[:PORT]")]
     address: Vec<Address>,
 
+    #[command(flatten)]
+    lists: ListFlags,
+
     /// What to print
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: TextFormat,
@@ -72,12 +76,14 @@ impl Verify {
             installed,
             view.cluster.serves(ApiType::Certificate).await,
         );
+        let revocation = self.lists.open()?;
         let verifier = |listed: &Listed| {
             let parent = listed.object.parent().and_then(|id| inventory.object(&id));
             let Planned { instance, plan, .. } = installed.plan(listed, parent.as_deref(), true);
             Verifier {
                 cluster: &view.cluster,
                 hosts: &hosts,
+                revocation: &revocation,
                 instance,
                 object: listed.object.clone(),
                 plan,

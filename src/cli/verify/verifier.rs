@@ -24,6 +24,7 @@ use crate::{
         Failure,
         installed::Instance,
         inventory::{Hosts, Listed},
+        lists::RevocationCheck,
     },
     cluster::Cluster,
     handshake::{self, HandshakeError},
@@ -33,6 +34,7 @@ use crate::{
 pub(super) struct Verifier<'a> {
     pub cluster: &'a Cluster,
     pub hosts: &'a Hosts<'a>,
+    pub revocation: &'a RevocationCheck,
     pub instance: &'a Instance,
     pub object: Arc<Object>,
     pub plan: Option<Plan>,
@@ -207,7 +209,10 @@ impl Verifier<'_> {
             }
         };
         let now = Timestamp::now();
-        let info = chain.check_for(Usage::Server, &self.instance.trust, now);
+        let info = self
+            .revocation
+            .of(chain.check_for(Usage::Server, &self.instance.trust, now))
+            .await;
         row.chain = info.summaries().collect();
         row.checks = info.check_results();
         row.thumbprint = Some(info.thumbprint());

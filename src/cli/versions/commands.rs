@@ -191,12 +191,15 @@ impl Change {
         } else {
             view.cluster.user_name().await
         };
-        let command = Command::new(
-            action,
-            user.as_deref(),
-            Timestamp::now(),
-            self.reason.as_deref(),
-        );
+        let command = Command {
+            named: matches!(order, Order::RollbackTo(_)),
+            ..Command::new(
+                action,
+                user.as_deref(),
+                Timestamp::now(),
+                self.reason.as_deref(),
+            )
+        };
         let for_all =
             certificate.and_then(|_| order.version_for_all(&subjects(&secrets), command.at));
         let steps = |secrets: &[VaultSecret]| {

@@ -19,6 +19,7 @@ mod process;
 mod prometheus;
 pub mod renewals;
 mod rest;
+pub mod revocation;
 pub mod servers;
 pub mod soak;
 mod traefik;

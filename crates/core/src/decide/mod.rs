@@ -20,6 +20,7 @@ mod patch;
 mod refusals;
 pub mod requeue;
 mod resource_status;
+pub mod revocation;
 mod rival_certificates;
 #[cfg(test)]
 mod scene;
@@ -485,7 +486,7 @@ mod tests {
         ] {
             let healthy = ObjectMetrics::Managed {
                 verdict: Some(Verdict::Healthy),
-                expiries: Box::default(),
+                lives: Box::default(),
                 rotations: Box::default(),
             };
             let decision =

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use jiff::Timestamp;
 use kvtls_x509::{CaVersion, CertInfo, hold::Borrower};
 
-use super::{Candidate, ObjectState, sharing::Sharing};
+use super::{Candidate, ObjectState, revocation::Revocations, sharing::Sharing};
 use crate::{
     key::Key,
     plan::Neighbour,
@@ -104,6 +104,7 @@ pub struct VaultSlot {
     /// The Secret names another object as its owner, and that no longer exists.
     pub is_orphaned: bool,
     pub sharing: Sharing,
+    pub revocations: Revocations,
     pub borrowers: Vec<Borrower>,
     /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
     pub latest: Option<Candidate>,

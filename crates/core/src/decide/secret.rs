@@ -112,7 +112,7 @@ pub(super) fn output(
     let (Source::Vault(uri), true) = (&slot.source, observed.settings.secret_sync) else {
         return Output::new(name, Step::Keep);
     };
-    let versions = versions(name, found, observed);
+    let versions = versions(name, found, &observed.state);
     let is_a_step_back = |info: &CertInfo, versions: &Versions| {
         !versions.holds_its_approval()
             && !cutover::steps_back(object, slot, info, observed).is_empty()
@@ -200,18 +200,20 @@ pub(super) fn restore(
         wanted: &object.hosts_served_from(name),
         ..Hosts::default()
     };
-    let (uri, versions) = (&found.copy.as_ref()?.uri, versions(name, found, observed));
+    let (uri, versions) = (
+        &found.copy.as_ref()?.uri,
+        versions(name, found, &observed.state),
+    );
     let chosen = choice(object, name, uri, hosts, &versions, found, observed).choose();
     Some(fill(object, name, chosen, found, observed))
 }
 
 /// What the Secret's annotations say. Our memory stands in for a Secret that has gone, or was rewritten without them.
-pub(super) fn versions(name: &str, found: &VaultSlot, observed: &Observed) -> Arc<Versions> {
+pub fn versions(name: &str, found: &VaultSlot, state: &ObjectState) -> Arc<Versions> {
     let stored = found.stored().map(|stored| stored.versions.clone());
     match stored {
         Some(stored) if stored.source.is_some() => stored,
-        _ => observed
-            .state
+        _ => state
             .secret(name)
             .versions
             .filter(|known| known.source.is_some())
@@ -250,7 +252,8 @@ fn choice<'a>(
     }
 }
 
-fn awaits_cutover(object: &Object, name: &str, found: &VaultSlot, settings: &Settings) -> bool {
+/// Its hosts have TLS from another Secret, and keep that until this one is ready.
+pub fn awaits_cutover(object: &Object, name: &str, found: &VaultSlot, settings: &Settings) -> bool {
     settings.safe_cutover
         && !object.references().is_empty()
         && !object.refers_to(name)

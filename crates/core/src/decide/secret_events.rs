@@ -34,7 +34,7 @@ pub(super) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec<Event> {
     let Some(written) = &chosen.version else {
         return Vec::new();
     };
-    let before = &secret::versions(&slot.secret, found, observed);
+    let before = &secret::versions(&slot.secret, found, &observed.state);
     let mut events = Vec::new();
     if found
         .secret

@@ -134,7 +134,7 @@ impl VaultSecret<'_> {
         if self.is_written() {
             self.chosen().versions.clone()
         } else {
-            secret::versions(&self.slot.secret, self.found, self.observed)
+            secret::versions(&self.slot.secret, self.found, &self.observed.state)
         }
     }
 
@@ -149,6 +149,7 @@ impl VaultSecret<'_> {
             _ => Origin::Source,
         };
         let is_good = info.defects.is_empty()
+            && info.revocation.is_none()
             && self.observed.now.wall < info.critical_from()
             && info.uncovered(&self.slot.hosts).is_empty();
         let flaw = if is_good {
@@ -327,6 +328,9 @@ impl VaultSecret<'_> {
         outcome
             .wakes
             .extend(changes.map(|time| Wake::at(time, now)));
+        outcome
+            .wakes
+            .extend(found.revocations.wait.map(Wake::Resume));
         // No watch says when the neighbour has gone, or the rollout record has changed.
         let is_newest = |version: &Candidate| {
             found

@@ -35,6 +35,7 @@ pub enum Reason {
     InvalidInput,
     CertificateUnavailable,
     CertificateInvalid,
+    CertificateRevoked,
     ChainIncomplete,
     HostNotCovered,
     HostConflict,
@@ -63,6 +64,7 @@ impl fmt::Display for Reason {
 impl Reason {
     pub fn for_finding(finding: &Finding) -> Self {
         match finding {
+            Finding::Revoked(_) => Self::CertificateRevoked,
             Finding::Defect(_) => Self::CertificateInvalid,
             Finding::Uncovered { .. } => Self::HostNotCovered,
             Finding::Expiring(_) | Finding::IssuerExpiring { .. } => Self::CertificateExpiring,
@@ -71,10 +73,10 @@ impl Reason {
     }
 
     pub fn for_objection(objection: &Objection) -> Self {
-        if objection.is_about_names() {
-            Self::HostNotCovered
-        } else {
-            Self::CertificateInvalid
+        match objection {
+            Objection::Revoked(_) => Self::CertificateRevoked,
+            _ if objection.is_about_names() => Self::HostNotCovered,
+            _ => Self::CertificateInvalid,
         }
     }
 
@@ -338,15 +340,16 @@ impl Problem {
         }
     }
 
-    /// Whether it says that a served certificate has expired.
-    pub fn is_an_expiry(&self) -> bool {
+    /// Whether it says that a served certificate has expired, or is revoked.
+    pub fn is_the_end_of_a_certificate(&self) -> bool {
         matches!(
             self.bare(),
             Self::Served {
-                finding: Finding::Defect(Defect {
-                    flaw: Flaw::Expired(_),
-                    ..
-                }),
+                finding: Finding::Revoked(_)
+                    | Finding::Defect(Defect {
+                        flaw: Flaw::Expired(_),
+                        ..
+                    }),
                 ..
             }
         )

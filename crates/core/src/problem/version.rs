@@ -1,7 +1,7 @@
 //! What can be wrong with the version that a person, or a disabled version, has sent a Secret to.
 
 use jiff::Timestamp;
-use kvtls_x509::Host;
+use kvtls_x509::{Host, crl::Revocation};
 
 use super::{Problem, Reason};
 use crate::{
@@ -66,6 +66,8 @@ pub enum BadRequest {
     Unreadable(Box<Problem>),
     #[error("that version is valid only from {from} until {until}")]
     OutOfDate { from: Timestamp, until: Timestamp },
+    #[error("that version {0}")]
+    Revoked(Revocation),
 }
 
 impl VersionProblem {
@@ -74,6 +76,7 @@ impl VersionProblem {
             Self::NotFollowed { cause, .. } => match cause {
                 BadRequest::Malformed => Reason::InvalidInput,
                 BadRequest::Unreadable(problem) => problem.reason(),
+                BadRequest::Revoked(_) => Reason::CertificateRevoked,
                 BadRequest::OutOfDate { .. } => Reason::CertificateInvalid,
             },
             Self::PinEnded { .. } => Reason::CertificateExpiring,

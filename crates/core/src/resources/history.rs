@@ -34,6 +34,9 @@ pub struct Entry {
 pub struct Description {
     pub source: String,
     pub version: String,
+    /// Release 0.2.0 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starts: Option<Timestamp>,
     pub expires: Option<Timestamp>,
     /// Of the leaf, as is the issuer.
     pub sha256: Option<String>,
@@ -127,6 +130,7 @@ mod tests {
     /// A letter is a version. Capitals are those of another URI.
     fn entry(letter: char) -> Entry {
         let of = Description {
+            starts: None,
             source: letter.is_uppercase().to_string(),
             version: letter.to_string().repeat(32),
             expires: None,

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use super::{History, Metadata};
+use super::{History, Metadata, Revoked};
 use crate::{
     annotations as key, rollout::Command, source::CertificateUri, text, weak_map::Interned,
 };
@@ -18,6 +18,7 @@ pub struct Versions {
     pub present: Option<Box<str>>,
     pub history: History,
     pub held: Option<Box<str>>,
+    pub revoked: Revoked,
     /// As a person wrote it, so it may be no id. The same goes for the approval.
     pub pin: Option<Box<str>>,
     pub approval: Option<Box<str>>,
@@ -47,6 +48,10 @@ impl Versions {
                 .map(History::read)
                 .unwrap_or_default(),
             held: id(key::HELD),
+            revoked: metadata
+                .annotation(key::REVOKED)
+                .map(Revoked::read)
+                .unwrap_or_default(),
             pin: request(key::PIN),
             approval: request(key::APPROVE),
             command: metadata
@@ -108,7 +113,7 @@ impl Versions {
         }
     }
 
-    fn annotations(&self) -> [(&'static str, Option<String>); 7] {
+    fn annotations(&self) -> [(&'static str, Option<String>); 8] {
         let text = |value: &Option<Box<str>>| value.as_deref().map(str::to_owned);
         let history = match self.history.entries() {
             [] => None,
@@ -119,6 +124,7 @@ impl Versions {
             (key::VERSION, text(&self.present)),
             (key::HISTORY, history),
             (key::HELD, text(&self.held)),
+            (key::REVOKED, self.revoked.annotation()),
             (key::PIN, text(&self.pin)),
             (key::APPROVE, text(&self.approval)),
             (

@@ -41,6 +41,9 @@ pub struct Command {
         skip_serializing_if = "Option::is_none"
     )]
     pub reason: Option<String>,
+    /// The user gave the version, with --to.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub named: bool,
     /// The Secret was made later, and took the pin from the rollout record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,
@@ -66,6 +69,7 @@ impl Command {
                 .map(str::trim)
                 .filter(|reason| !reason.is_empty())
                 .map(tidy),
+            named: false,
             inherited: false,
         }
     }

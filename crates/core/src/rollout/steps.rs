@@ -300,8 +300,8 @@ fn before<'a>(secret: &Subject<'a>) -> Option<&'a Entry> {
     versions
         .history
         .before(versions.source.as_ref()?, versions.present.as_ref()?)
-        .first()
-        .copied()
+        .into_iter()
+        .find(|entry| !versions.revoked.has_version(&entry.of.version))
 }
 
 fn all_before<'a>(version: &str, secrets: &[Subject<'a>]) -> BTreeSet<&'a str> {

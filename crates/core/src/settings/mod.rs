@@ -9,7 +9,9 @@ use clap::{Arg, ArgAction, Args, Command, FromArgMatches, builder::BoolishValueP
 use kube::core::{Selector, SelectorExt};
 
 pub use selector::parse as selector;
-pub use values::{Cloud, LogFormat, LogLevel, Probe, UseIngressTls, duration, object_name};
+pub use values::{
+    Cloud, LogFormat, LogLevel, Probe, UseIngressTls, duration, host_glob, object_name,
+};
 
 use kvtls_x509::hold::Holding;
 
@@ -85,6 +87,14 @@ pub struct Settings {
     /// Hold back a new version that would break a handshake; with false, publish it and warn
     #[arg(long, help_heading = VAULT, default_value = "true")]
     pub hold_regressions: bool,
+
+    /// Check revocation, with the lists that certificates name on these hosts
+    #[arg(long, help_heading = VAULT, value_name = "GLOBS", value_delimiter = ',', value_parser = host_glob)]
+    pub crl_hosts: Vec<String>,
+
+    /// How often each revocation list is read again
+    #[arg(long, help_heading = VAULT, value_name = "DURATION", value_parser = duration, default_value = "1h")]
+    pub crl_interval: Duration,
 
     /// Use the node's managed identity when there is no other
     #[arg(long, help_heading = TENANCY)]
@@ -204,6 +214,7 @@ impl Settings {
             &mut self.ingress_controllers,
             &mut self.gateway_class,
             &mut self.watch_namespaces,
+            &mut self.crl_hosts,
         ] {
             *list = list
                 .iter()

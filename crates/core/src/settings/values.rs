@@ -96,3 +96,12 @@ pub(super) fn namespace(text: &str) -> Result<String, &'static str> {
         name => object_name(name),
     }
 }
+
+/// An item of a list, which may be blank.
+pub fn host_glob(text: &str) -> Result<String, &'static str> {
+    let glob = text.trim().to_ascii_lowercase();
+    let is_valid = glob.is_empty() || naming::is_valid(&glob.replace(['*', '?'], "x"));
+    is_valid
+        .then_some(glob)
+        .ok_or("write a host name alone, such as crl3.digicert.com or *.c.lencr.org")
+}

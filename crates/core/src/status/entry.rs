@@ -115,7 +115,10 @@ impl SecretStatus {
         };
         let flaw = self.certificate().and_then(|served| served.flaw.as_ref());
         // What clients meet comes before why it has not been put right.
-        if let Some((expiry, cause)) = flaw.filter(|flaw| flaw.is_an_expiry()).zip(cause.as_ref()) {
+        if let Some((expiry, cause)) = flaw
+            .filter(|flaw| flaw.is_the_end_of_a_certificate())
+            .zip(cause.as_ref())
+        {
             return Health::new(Verdict::Degraded, &format!("{expiry}; {}", cause.message));
         }
         let note = cause

@@ -16,11 +16,20 @@ pub enum ObjectMetrics {
     Unmanaged,
     Managed {
         verdict: Option<Verdict>,
-        /// When the certificate in each of its vault Secrets expires, and the next CA of each source of `ca.crt`.
-        expiries: Box<[(CertificateUri, Timestamp)]>,
+        /// Of the certificate in each of its vault Secrets, and of the next CA to expire of each source of `ca.crt`.
+        lives: Box<[Life]>,
         /// One for each of those Secrets. An outage counts here, though it is not recorded.
         rotations: Box<[RotationState]>,
     },
+}
+
+/// In seconds since 1970.
+#[derive(Clone, Debug)]
+pub struct Life {
+    pub uri: CertificateUri,
+    /// A CA has none here, since Key Vault does not renew it.
+    pub starts: Option<i64>,
+    pub ends: i64,
 }
 
 impl ObjectMetrics {
@@ -29,9 +38,14 @@ impl ObjectMetrics {
         secrets: &[SecretStatus],
         ca_expiries: Vec<(CertificateUri, Timestamp)>,
     ) -> Self {
-        let expiry = |secret: &SecretStatus| match &secret.source {
+        let life = |secret: &SecretStatus| match &secret.source {
             Some(Source::Vault(uri)) if !secret.is_another_objects() => {
-                Some((uri.clone(), secret.certificate()?.info.expiry()))
+                let info = &secret.certificate()?.info;
+                Some(Life {
+                    uri: uri.clone(),
+                    starts: Some(info.leaf_validity.not_before.as_second()),
+                    ends: info.expiry().as_second(),
+                })
             }
             _ => None,
         };
@@ -44,10 +58,14 @@ impl ObjectMetrics {
         let rotation = |secret: &SecretStatus| Some(secret.rotation.as_ref()?.state());
         Self::Managed {
             verdict,
-            expiries: secrets
+            lives: secrets
                 .iter()
-                .filter_map(expiry)
-                .chain(ca_expiries)
+                .filter_map(life)
+                .chain(ca_expiries.into_iter().map(|(uri, expiry)| Life {
+                    uri,
+                    starts: None,
+                    ends: expiry.as_second(),
+                }))
                 .collect(),
             rotations: secrets
                 .iter()

@@ -200,6 +200,10 @@ impl Operator {
                         .collect();
                 }
             }
+            let versions = decide::secret::versions(&slot.secret, &found, &memory.state);
+            decide::revocation::mark(&mut found, &versions, false, now, |info| {
+                vault.look_up(info)
+            });
             observed.slots.push(ObservedSlot::Vault(found.into()));
         }
         for (name, places) in decide::cutover::secrets_to_compare(object, plan, settings) {

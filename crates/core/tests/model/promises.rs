@@ -32,6 +32,9 @@ pub struct Promises {
     paused_on: BTreeSet<(&'static str, &'static str)>,
     /// The ids that a person has pinned or approved.
     forced: BTreeSet<Box<str>>,
+    approved: BTreeSet<Box<str>>,
+    /// The namespaces that have served a revoked version, which is defended only as in its last hour.
+    undefended: BTreeSet<&'static str>,
 }
 
 impl Promises {
@@ -45,6 +48,7 @@ impl Promises {
             {
                 self.gains_nothing_rolled_back_from(name, gained, world)?;
                 self.gains_nothing_held(name, gained, world)?;
+                self.gains_nothing_revoked(name, before, gained, step, world)?;
             }
             self.still_verifies(name, before, served, step, world)?;
             is_healthy_only_with_a_secret(name, served, world)?;
@@ -66,7 +70,7 @@ impl Promises {
             .get(CERTIFICATE)
             .and_then(|pin| pin.version.as_deref());
         let Some(pin) = pin.filter(|pin| {
-            world.vault.is_enabled(pin) && !self.on_their_own.contains(name.namespace)
+            world.vault.is_available(pin) && !self.on_their_own.contains(name.namespace)
         }) else {
             return Ok(());
         };
@@ -84,14 +88,31 @@ impl Promises {
             .get(gained.id())
             .into_iter()
             .flat_map(BTreeMap::values);
-        let had_a_choice =
-            holders.any(|kept| kept.verifies_for(name.host()) && world.vault.is_enabled(kept.id()));
+        let had_a_choice = holders
+            .any(|kept| kept.verifies_for(name.host()) && world.vault.is_available(kept.id()));
         let is_sound = gained.verifies_for(name.host())
             || self.is_forced(name, world)
             || self.is_past_holding(name, world);
         require(is_sound || !had_a_choice, || {
             format!("{name:?} gained a version that is held for its host")
         })
+    }
+
+    /// A Secret that is new, and has nothing else to start from, is better off with it than with nothing.
+    fn gains_nothing_revoked(
+        &self,
+        name: Name,
+        before: Option<&Issued>,
+        gained: &Issued,
+        step: Step,
+        world: &World,
+    ) -> Result<(), String> {
+        let is_new = before.is_none() || matches!(step, Step::Restore(_) | Step::Replace(_));
+        let is_asked_for = matches!(step, Step::Plant(_)) || self.approved.contains(gained.id());
+        require(
+            is_new || is_asked_for || !world.vault.is_revoked(gained.id()),
+            || format!("{name:?} gained a revoked version"),
+        )
     }
 
     fn still_verifies(
@@ -109,7 +130,7 @@ impl Promises {
             step,
             Step::Restore(Backup::WithoutSecrets | Backup::ObjectsFirst)
         ) || step == Step::Replace(name);
-        let cannot_be_read = world.vault.is_down || !world.vault.is_enabled(before.id());
+        let cannot_be_read = world.vault.is_down || !world.vault.is_available(before.id());
         let is_sound = served
             .is_some_and(|served| served.verifies_for(name.host()) || self.is_forced(name, world));
         require(
@@ -140,10 +161,12 @@ impl Promises {
 
     /// Once a person has given a host up, its Secret has no clients to protect.
     fn is_forced(&self, name: Name, world: &World) -> bool {
-        self.forced
-            .iter()
-            .filter_map(|id| world.vault.find(id))
-            .any(|forced| !forced.verifies_for(name.host()))
+        self.undefended.contains(name.namespace)
+            || self
+                .forced
+                .iter()
+                .filter_map(|id| world.vault.find(id))
+                .any(|forced| !forced.verifies_for(name.host()))
     }
 
     /// The last version that every object had, or the cluster's pin, is no good for this host, or is disabled. A tenant who goes back further
@@ -161,11 +184,19 @@ impl Promises {
             .chain(&pin)
             .filter_map(|id| world.vault.find(id));
         accepted.any(|accepted| {
-            !accepted.verifies_for(name.host()) || !world.vault.is_enabled(accepted.id())
+            !accepted.verifies_for(name.host()) || !world.vault.is_available(accepted.id())
         })
     }
 
     fn note(&mut self, step: Step, world: &World) {
+        let is_revoked = |issued: &Issued| world.vault.is_revoked(issued.id());
+        let exposed = self.served.iter().filter(|(_, served)| is_revoked(served));
+        self.undefended
+            .extend(exposed.map(|(name, _)| name.namespace));
+        if let (Step::Plant(namespace), true) = (step, world.vault.first().is_some_and(is_revoked))
+        {
+            self.undefended.insert(namespace);
+        }
         match step {
             Step::Run(Verb::Pause | Verb::Rollback | Verb::Resume, None)
                 if world.was_last_command_recorded =>
@@ -187,6 +218,9 @@ impl Promises {
             );
         }
         if matches!(step, Step::Run(..)) {
+            let secrets = world.cluster.secrets().values();
+            self.approved
+                .extend(secrets.filter_map(|secret| secret.read.versions.approval.clone()));
             let asked = |versions: &Versions| [versions.pin.clone(), versions.approval.clone()];
             self.forced.extend(
                 world
@@ -242,7 +276,9 @@ fn is_healthy_only_with_a_secret(
 ) -> Result<(), String> {
     let is_healthy = Health::recorded(&world.cluster.objects[&name].read)
         .is_some_and(|health| health.verdict == Verdict::Healthy);
-    let is_covered = served.is_some_and(|served| served.info().covers(&name.host().into()));
+    let is_covered = served.is_some_and(|served| {
+        served.info().covers(&name.host().into()) && !world.vault.is_revoked(served.id())
+    });
     require(is_covered || !is_healthy, || {
         format!("{name:?} is Healthy with no valid Secret")
     })

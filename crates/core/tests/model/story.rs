@@ -9,6 +9,9 @@ const STEPS: usize = 12;
 pub enum Step {
     Upload(Upload),
     DisableNewest,
+    RevokeNewest,
+    /// A good one, whose list has it before the vault does.
+    UploadRevoked,
     /// Begins or ends one.
     Outage,
     Create(Name),
@@ -89,7 +92,7 @@ fn step(random: &mut fastrand::Rng) -> Step {
             Verb::Resume,
         ])
         .unwrap();
-    match random.u8(..28) {
+    match random.u8(..30) {
         0..3 => Step::Upload(Upload::Good),
         3..5 => Step::Upload(Upload::LacksAHost),
         5..7 => Step::Upload(Upload::OtherRoot),
@@ -104,6 +107,8 @@ fn step(random: &mut fastrand::Rng) -> Step {
         22..24 => Step::Run(verb, Some(name.namespace)),
         24 => Step::Plant(name.namespace),
         25 => Step::Restart,
+        26 => Step::RevokeNewest,
+        27 => Step::UploadRevoked,
         _ => Step::Restore(
             random
                 .choice([

@@ -4,12 +4,15 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::Candidate,
+    decide::{Candidate, revocation::Answers},
     problem::{Problem, VaultFailure, VaultProblem},
     resources::Secret,
     source::CertificateUri,
 };
-use kvtls_x509::{CertInfo, Certificate, Digest, Trust, Usage, Version};
+use kvtls_x509::{
+    CertInfo, Certificate, Digest, Trust, Usage, Version,
+    crl::{Answer, Revocation},
+};
 use testbed::{forge::Draft, pki::Leaf};
 
 pub const URI: &str = "https://shop.vault.azure.net/certificates/web";
@@ -116,6 +119,7 @@ impl Issued {
 pub struct Vault {
     /// Oldest first, each with whether it is enabled.
     versions: Vec<(&'static Issued, bool)>,
+    revoked: Vec<&'static Issued>,
     pub is_down: bool,
 }
 
@@ -142,6 +146,37 @@ impl Vault {
         }
     }
 
+    pub fn revoke_newest(&mut self) {
+        self.revoked
+            .extend(self.versions.last().map(|(version, _)| *version));
+    }
+
+    pub fn is_revoked(&self, id: &str) -> bool {
+        self.revoked.iter().any(|revoked| revoked.id() == id)
+    }
+
+    /// Whether a Secret could be sent to it.
+    pub fn is_available(&self, id: &str) -> bool {
+        self.is_enabled(id) && !self.is_revoked(id)
+    }
+
+    pub fn look_up(&self, info: &CertInfo) -> Answers {
+        let is_revoked = self
+            .revoked
+            .iter()
+            .any(|revoked| revoked.info().has_same_leaf(info));
+        let revocation = Revocation {
+            issuer: None,
+            at: start(),
+            reason: 1,
+            listed: start(),
+        };
+        Answers {
+            given: Vec::from_iter(is_revoked.then_some(Answer::Revoked(revocation))),
+            awaited_since: None,
+        }
+    }
+
     pub fn first(&self) -> Option<&'static Issued> {
         Some(self.versions.first()?.0)
     }
@@ -156,7 +191,7 @@ impl Vault {
         Some(self.versions[self.position(id)?].0)
     }
 
-    pub fn is_enabled(&self, id: &str) -> bool {
+    fn is_enabled(&self, id: &str) -> bool {
         self.position(id).is_some_and(|at| self.versions[at].1)
     }
 

@@ -76,6 +76,11 @@ impl World {
         match step {
             Step::Upload(kind) => self.vault.upload(kind),
             Step::DisableNewest => self.vault.disable_newest(),
+            Step::RevokeNewest => self.vault.revoke_newest(),
+            Step::UploadRevoked => {
+                self.vault.upload(vault::Upload::Good);
+                self.vault.revoke_newest();
+            }
             Step::Outage => self.vault.is_down = !self.vault.is_down,
             Step::Create(name) => self.create(name),
             Step::Adopt(namespace) => self.adopt(namespace),

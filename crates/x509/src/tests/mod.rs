@@ -5,6 +5,7 @@ mod ca_files;
 mod chains;
 mod formats;
 mod holds;
+mod lists;
 mod oddities;
 mod random;
 

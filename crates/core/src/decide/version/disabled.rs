@@ -53,7 +53,7 @@ fn is_safe(choice: &Choice, earlier: &Candidate) -> bool {
         Ruling::Hold(_) => false,
         Ruling::Publish | Ruling::PublishDespite(_) => true,
     };
-    passes && earlier.info.is_valid_at(choice.now)
+    passes && earlier.info.is_valid_at(choice.now) && earlier.info.revocation.is_none()
 }
 
 #[cfg(test)]

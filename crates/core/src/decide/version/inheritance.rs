@@ -22,7 +22,13 @@ fn first_that_applies(start: &mut Start) -> Result<Answer, Awaited> {
         if has_been_filled && wish.kind == WishKind::Pin {
             continue;
         }
-        let Some(version) = start.read(&wish.version)? else {
+        let is_named = wish.command.as_ref().is_some_and(|command| command.named);
+        let read = if is_named {
+            Start::read_even_if_revoked
+        } else {
+            Start::read
+        };
+        let Some(version) = read(start, &wish.version)? else {
             continue;
         };
         let answer = match wish.kind {

@@ -29,10 +29,25 @@ pub(super) fn follow(choice: &Choice) -> Answer {
         Some(Ok(pinned)) if is_repaired_by_hand(choice, pinned) => {
             Answer::pick(None, Basis::Pinned)
         }
+        Some(Ok(pinned))
+            if let Some(revocation) = &pinned.info.revocation
+                && !is_meant(choice, pin) =>
+        {
+            keep_while_there_is_time(choice, pin, BadRequest::Revoked(revocation.clone()))
+        }
         Some(Ok(pinned)) => Answer::pick(Some(pinned), Basis::Pinned),
         Some(Err(cause)) => keep_while_there_is_time(choice, pin, cause),
     };
     answer.reading([pin])
+}
+
+/// The Secret has that version already, or a person has named it. A rollback picks one without having read a list.
+fn is_meant(choice: &Choice, pin: &str) -> bool {
+    choice.present() == Some(pin)
+        || choice
+            .versions
+            .pinned_by()
+            .is_none_or(|command| command.named)
 }
 
 /// The Secret has the pinned leaf, with a better chain than the vault's.

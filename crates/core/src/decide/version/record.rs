@@ -16,6 +16,9 @@ use crate::{
 pub(super) fn after(choice: &Choice, pick: &Pick) -> Versions {
     let mut versions = choice.versions.clone();
     versions.held = held(choice, pick);
+    if let Some(notes) = &choice.found.revocations.notes {
+        versions.revoked = notes.clone();
+    }
     let Some(next) = pick
         .version
         .as_ref()
@@ -96,6 +99,7 @@ fn entry(source: &str, version: &str, info: Option<&CertInfo>, since: Option<Tim
     let description = Description {
         source: source.to_owned(),
         version: version.to_owned(),
+        starts: info.map(|info| info.leaf_validity.not_before),
         expires: info.map(CertInfo::expiry),
         issuer: leaf.as_ref().map(|leaf| text::shorten(&leaf.issuer, 100)),
         sha256: leaf.map(|leaf| leaf.sha256),

@@ -39,8 +39,17 @@ impl<'c, 'a> Start<'c, 'a> {
         answer.reading(start.reads.iter().map(String::as_str))
     }
 
-    /// `None` for a version that is passed over, since it is disabled, gone, unusable or out of date.
+    /// `None` for a version that is passed over, since it is disabled, gone, unusable, out of date or revoked.
     pub(super) fn read(&mut self, id: &str) -> Result<Option<&'a Candidate>, Awaited> {
+        Ok(self
+            .read_even_if_revoked(id)?
+            .filter(|version| version.info.revocation.is_none()))
+    }
+
+    pub(super) fn read_even_if_revoked(
+        &mut self,
+        id: &str,
+    ) -> Result<Option<&'a Candidate>, Awaited> {
         if CertificateUri::is_version(id) {
             self.reads.push(id.to_owned());
         }

@@ -7,6 +7,7 @@ mod floor;
 mod latency;
 mod plot;
 mod probe;
+mod revocation;
 mod scale;
 mod shapes;
 mod survey;
@@ -33,17 +34,25 @@ type Progress = Vec<(Duration, usize)>;
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
-    let binary = arguments
-        .next()
-        .expect("usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe|survey...]");
+    let binary = arguments.next().expect(
+        "usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation...]",
+    );
     let baseline = std::env::var("BASELINE")
         .ok()
         .filter(|path| !path.is_empty());
     let mut parts: Vec<_> = arguments.collect();
     if parts.is_empty() {
-        parts = ["1000", "10000", "shapes", "hogs", "probe", "survey"]
-            .map(str::to_owned)
-            .into();
+        parts = [
+            "1000",
+            "10000",
+            "shapes",
+            "hogs",
+            "probe",
+            "survey",
+            "revocation",
+        ]
+        .map(str::to_owned)
+        .into();
     }
     // RSA, as most bought certificates are. Its keys are the largest and the slowest to check.
     let leaves: Vec<_> = (0..CERTIFICATES)
@@ -58,6 +67,11 @@ fn main() {
         if part == "survey" {
             println!("\nstatus --all -A");
             survey::measure(&binary, &leaves);
+            continue;
+        }
+        if part == "revocation" {
+            println!("\n1,000 Ingresses on ten certificates of one CA");
+            revocation::measure(&binary, &leaves[0]);
             continue;
         }
         if part == "probe" {
