@@ -2,12 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hyper::Request;
+use hyper::{Request, StatusCode, header::RETRY_AFTER};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::{
     Api, Client, Config, Resource,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
-    core::{ListMeta, Request as Path, request},
+    client::Body,
+    core::{ListMeta, Request as Path, Status, request},
 };
 use kvtls_core::{
     key::Key,
@@ -27,6 +28,8 @@ use serde_json::{Value, json};
 pub(crate) const PAGE_SIZE: u32 = 100;
 /// Longer than an admission webhook gets by default, so that its failure reaches us with its name.
 const DEADLINE: Duration = Duration::from_secs(15);
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
 
 pub(crate) const FORBIDDEN: &str = "RBAC does not let you read that";
 
@@ -72,6 +75,9 @@ impl Write {
 pub(crate) enum ApiError {
     #[error("{message}")]
     Answered { code: u16, message: String },
+    /// A 429, with how long its `Retry-After` says to wait.
+    #[error("the API server has too many requests; try again in {0:?}")]
+    Throttled(Duration),
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
     #[error("this replica is no longer the leader")]
@@ -310,9 +316,9 @@ impl Cluster {
 
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
         let client = self.client.lock().clone();
-        let reply = client.request(request.map_err(kube::Error::BuildRequest)?);
+        let reply = exchange(&client, request.map_err(kube::Error::BuildRequest)?);
         match tokio::time::timeout(self.deadline, reply).await {
-            Ok(result) => Ok(result?),
+            Ok(result) => result,
             Err(_) => {
                 self.replace(&client);
                 Err(ApiError::Unreachable(format!(
@@ -364,6 +370,31 @@ impl AccountTokens for Cluster {
             .unwrap_or_default()
             .to_owned())
     }
+}
+
+/// kube's own `request` drops the headers of a refusal.
+async fn exchange<T: DeserializeOwned>(
+    client: &Client,
+    request: Request<Vec<u8>>,
+) -> Result<T, ApiError> {
+    let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
+    let body = body.collect_bytes().await?;
+    if head.status == StatusCode::TOO_MANY_REQUESTS {
+        let seconds = head
+            .headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        return Err(ApiError::Throttled(
+            Duration::from_secs(seconds.unwrap_or(1)).min(LONGEST_RETRY_AFTER),
+        ));
+    }
+    if head.status.is_client_error() || head.status.is_server_error() {
+        // A proxy, or a path that does not exist, answers in plain text.
+        let status = serde_json::from_slice(&body)
+            .unwrap_or_else(|_| Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+        return Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into());
+    }
+    Ok(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?)
 }
 
 fn path(api_type: ApiType, namespace: &str) -> Path {

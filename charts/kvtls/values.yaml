@@ -153,6 +153,8 @@ extraCa:
 resources:
   requests: {cpu: 10m, memory: 72Mi}
   limits: {memory: 128Mi}
+# Give the Lease the API server's priority level for elections. It helps where other clients keep kvtls's level full.
+leaseFlowSchema: false
 podDisruptionBudget:
   # Keep one replica up during a drain. Has no effect with a single replica.
   enabled: true

@@ -36,7 +36,7 @@ impl Run {
         tracing::error!("{error}");
         Ok(match error {
             RunError::Listen(..) | RunError::Identity(_) | RunError::Client(_) => 2.into(),
-            RunError::Signals(_) | RunError::Deposed => ExitCode::FAILURE,
+            RunError::Signals(_) | RunError::Thread(_) | RunError::Deposed => ExitCode::FAILURE,
         })
     }
 }

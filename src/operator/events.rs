@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{queue::ReconcileQueue, writer::Writer};
-use crate::cluster::{Receipt, Write};
+use crate::cluster::{ApiError, Receipt, Write};
 
 const MAX_NOTE: usize = 1024;
 /// Of each type. Past it the namespace with the most loses its oldest. A Warning that still stands is sent again later.
@@ -121,6 +121,7 @@ impl Notice {
                 Err(error) if error.is_refusal() || attempt == ATTEMPTS => {
                     return tracing::warn!(object = %self.id, "could not send an Event: {error}");
                 }
+                Err(ApiError::Throttled(wait)) => sleep(wait).await,
                 Err(_) => sleep(Duration::from_secs(attempt.into())).await,
                 Ok(_) => return,
             }

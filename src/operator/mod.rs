@@ -14,6 +14,7 @@ mod leader;
 mod memory;
 mod objects;
 mod observe;
+mod pace;
 mod probe;
 mod queue;
 mod reconcile;
@@ -38,7 +39,7 @@ use tokio::{
 };
 
 use context::Context;
-use leader::{ClusterLease, Election};
+use leader::Candidacy;
 pub(crate) use rollout::RECORD_FRESH_FOR;
 use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
@@ -66,6 +67,8 @@ pub(crate) enum RunError {
     Client(#[from] ApiError),
     #[error("cannot listen for signals: {0}")]
     Signals(#[from] io::Error),
+    #[error("cannot start a thread for the Lease: {0}")]
+    Thread(io::Error),
     #[error("could not renew the Lease in time, so another replica may be leading now")]
     Deposed,
 }
@@ -101,18 +104,6 @@ pub(crate) async fn run(setup: Setup, config: kube::Config) -> Result<(), RunErr
     let (ctx, controllers) = Context::new(setup, connect()?)?;
     let watching = Arc::new(ServerState::new(connect()?));
     let settings = ctx.settings();
-    let elects = settings.leader_elect && !settings.dry_run;
-    let mut election = elects
-        .then(|| {
-            connect().map(|cluster| {
-                Election::new(
-                    ClusterLease::new(cluster, settings),
-                    settings.lease_duration,
-                )
-            })
-        })
-        .transpose()?;
-
     let address = settings.http_address;
     let listener = TcpListener::bind(address)
         .await
@@ -126,26 +117,25 @@ pub(crate) async fn run(setup: Setup, config: kube::Config) -> Result<(), RunErr
     ));
     wiring::start(&ctx, &watching, controllers);
 
+    let elects = settings.leader_elect && !settings.dry_run;
+    let mut candidacy = elects
+        .then(|| Candidacy::start(ctx.clone(), config.clone()))
+        .transpose()
+        .map_err(RunError::Thread)?;
+
     let work = async {
         // A restart must not act on half a cache: a Secret that is not there yet would look deleted.
         ctx.readiness.wait().await;
-        if let Some(election) = &mut election {
-            election
-                .win(&ctx.writer.term, |attempt| {
-                    ctx.readiness.report("the Lease", attempt)
-                })
-                .await;
-        }
-        let keep_leading = async {
-            match &mut election {
-                Some(election) => election.hold(&ctx.writer.term).await,
-                None => std::future::pending().await,
-            }
+        let Some(candidacy) = &mut candidacy else {
+            match lead(&ctx).await {}
         };
-        tokio::select! {
-            () = keep_leading => RunError::Deposed,
-            never = lead(&ctx) => match never {},
+        if candidacy.win().await {
+            tokio::select! {
+                () = candidacy.lose() => {}
+                never = lead(&ctx) => match never {},
+            }
         }
+        RunError::Deposed
     };
     tokio::select! {
         error = work => return Err(error),
@@ -153,8 +143,8 @@ pub(crate) async fn run(setup: Setup, config: kube::Config) -> Result<(), RunErr
         _ = interrupt.recv() => {}
     }
     ctx.writer.stop().await;
-    if let Some(election) = election {
-        election.resign().await;
+    if let Some(candidacy) = candidacy {
+        candidacy.resign().await;
     }
     tracing::info!("stopped");
     Ok(())

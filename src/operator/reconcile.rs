@@ -145,6 +145,10 @@ pub(super) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
 
 /// What the Controller calls when [`run`] fails.
 pub(super) fn error_policy(object: Arc<Object>, error: &Error, ctx: Arc<Context>) -> Action {
+    // Those that were turned away together must not all come back together.
+    if let Cause::Api(ApiError::Throttled(wait)) = error.cause {
+        return Action::requeue(wait.mul_f32(1.0 + fastrand::f32()));
+    }
     let is_a_lost_race = matches!(&error.cause, Cause::Api(error) if error.is_stale());
     if !is_a_lost_race {
         tracing::warn!(object = %object.id, "the reconcile failed and will be retried: {error}");

@@ -10,6 +10,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
+use super::pace::Pace;
 use crate::cluster::{ApiError, Cluster, Write};
 
 /// Well within a pod's grace period.
@@ -19,6 +20,7 @@ pub(super) struct Writer {
     cluster: Arc<Cluster>,
     is_dry_run: bool,
     pub term: Term,
+    pub pace: Pace,
     stopping: RwLock<()>,
 }
 
@@ -32,6 +34,7 @@ impl Writer {
             cluster,
             is_dry_run,
             term: Term::default(),
+            pace: Pace::default(),
             stopping: RwLock::default(),
         }
     }
@@ -59,11 +62,18 @@ impl Writer {
             tracing::info!(kind = api_type.kind(), name = %key, "dry run: would {action}");
             return Ok(None);
         }
+        let _turn = self.pace.turn(key.namespace()).await;
         // Checked by the clock before each write, because a frozen process wakes up with no idea how long it slept.
         if self.term.is_over() {
             return Err(ApiError::Deposed);
         }
-        let stored = self.cluster.write(api_type, key, write).await?;
+        let began = Instant::now();
+        let result = self.cluster.write(api_type, key, write).await;
+        match &result {
+            Err(ApiError::Throttled(_)) => self.pace.throttled(),
+            _ => self.pace.answered(began.elapsed()),
+        }
+        let stored = result?;
         if api_type != ApiType::Event {
             tracing::info!(kind = api_type.kind(), name = %key, "{action}");
         }

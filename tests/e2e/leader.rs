@@ -114,3 +114,31 @@ fn a_leader_that_cannot_renew_stops_before_its_lease_is_taken() {
     work_resumes(&bed);
     assert_silent_once_deposed(&bed);
 }
+
+#[test]
+fn a_leader_that_is_throttled_keeps_its_lease_and_does_all_its_work() {
+    let bed = own_bed();
+    congestion::narrow(&bed, 2);
+    congestion::slow_secrets(&bed, Duration::from_millis(150));
+    let names: Vec<_> = (0..60).map(|number| format!("web-{number}")).collect();
+    for name in &names {
+        bed.create(&ingress(name, &[&format!("{name}.example.com")]).managed("web"));
+    }
+    let mut leaf = bed.azure.issue("web", &["*.example.com"]);
+    let leader = bed.operator(&["--leader-elect"]);
+    for _ in ["a cold start", "a rotation"] {
+        for name in &names {
+            bed.wait_for_secret(&format!("keyvault-{name}"), &leaf);
+            wait_eq(|| bed.health(name), "Healthy");
+        }
+        leaf = bed.azure.issue("web", &["*.example.com"]);
+    }
+    assert!(bed.writes().iter().any(|write| write.code == 429));
+    assert_eq!(
+        [
+            leader.metric("kvtls_leader"),
+            leader.metric("kvtls_reconcile_errors_total")
+        ],
+        [Some(1.0), Some(0.0)]
+    );
+}

@@ -33,6 +33,15 @@ impl<T> FairQueue<T> {
         }
     }
 
+    /// What is under way already goes on.
+    pub fn set_total(&mut self, total: usize) {
+        self.total = total;
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
     pub fn push(&mut self, tenant: &str, item: T) {
         if self.waiting_of(tenant) == 0 {
             self.order.push_back(tenant.into());
@@ -43,7 +52,7 @@ impl<T> FairQueue<T> {
 
     /// The next item of the next tenant that has room and `is_ready`. It is under way until [`Self::finish`].
     pub fn start_next(&mut self, is_ready: impl Fn(&str) -> bool) -> Option<(Arc<str>, T)> {
-        if self.under_way == self.total {
+        if self.under_way >= self.total {
             return None;
         }
         let position = self
@@ -113,7 +122,7 @@ impl<T> FairQueue<T> {
             .tenants
             .get(tenant)
             .map_or(0, |tenant| tenant.under_way);
-        own < self.each && own < self.total - self.under_way
+        own < self.each && own < self.total.saturating_sub(self.under_way)
     }
 
     fn tenant(&mut self, name: &str) -> &mut Tenant<T> {

@@ -28,6 +28,15 @@ impl FairSemaphore {
             .expect("a waiter stays in the queue until it has a permit")
     }
 
+    pub fn set_total(&self, total: usize) {
+        self.0.lock().set_total(total);
+        self.hand_out();
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.0.lock().waiting() > 0
+    }
+
     /// How many permits the tenant has and waits for.
     pub fn load_of(&self, tenant: &str) -> usize {
         self.0.lock().load_of(tenant)

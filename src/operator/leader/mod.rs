@@ -6,20 +6,21 @@
 mod lease;
 #[cfg(test)]
 mod tests;
+mod thread;
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kvtls_core::resources::Untyped;
 use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::writer::Term;
+use super::{pace::Pace, writer::Term};
 use crate::cluster::{ApiError, Write};
-pub(super) use lease::ClusterLease;
 use lease::Lease;
+pub(super) use thread::Candidacy;
 
 pub(super) struct Election<L> {
     lease: L,
@@ -78,11 +79,13 @@ impl<L: Lease> Election<L> {
     }
 
     /// Returns once this replica no longer leads.
-    pub(super) async fn hold(&mut self, term: &Term) {
+    pub(super) async fn hold(&mut self, term: &Term, pace: &Pace) {
         while let Some((_, renewed)) = self.held {
             sleep_until(renewed + self.duration / 5).await;
             let end = self.end_of_term(renewed);
-            if Instant::now() >= end || timeout_at(end, self.renew(term)).await != Ok(true) {
+            if Instant::now() >= end
+                || timeout_at(end, self.renew_ahead_of_writes(term, pace)).await != Ok(true)
+            {
                 self.held = None;
             }
         }
@@ -139,12 +142,27 @@ impl<L: Lease> Election<L> {
         }
     }
 
+    /// A renewal that is late may be queuing behind our own writes, so no more of those start until it is through.
+    async fn renew_ahead_of_writes(&mut self, term: &Term, pace: &Pace) -> bool {
+        let patience = self.duration / 30;
+        let mut renewal = pin!(self.renew(term));
+        if let Ok(is_held) = timeout(patience, &mut renewal).await {
+            return is_held;
+        }
+        let _right_of_way = pace.make_way();
+        renewal.await
+    }
+
     /// Tries until it succeeds, or finds that someone else holds the Lease.
     async fn renew(&mut self, term: &Term) -> bool {
         let mut lease = self.held.as_ref().map(|(lease, _)| lease.clone());
         while let Err(error) = self.take(term, lease.as_ref()).await {
             tracing::warn!(lease = %self.lease.key(), "could not renew the Lease: {error}");
             sleep(self.duration / 30).await;
+            // The term is too short to wait out a `Retry-After`, and a refusal has changed nothing.
+            if matches!(error, ApiError::Throttled(_)) {
+                continue;
+            }
             // A renewal whose reply was lost has moved the revision on.
             match self.lease.get().await {
                 Ok(Some(current)) if holder_of(&current) != Some(&self.holder) => return false,

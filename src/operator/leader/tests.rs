@@ -109,8 +109,9 @@ impl Replica {
         let task = tokio::spawn(async move {
             let mut election = Election::new(link, DURATION);
             election.win(&its_term, |_| {}).await;
+            let pace = Pace::default();
             tokio::select! {
-                () = election.hold(&its_term) => return,
+                () = election.hold(&its_term, &pace) => return,
                 () = stopped.notified() => its_term.end(),
             }
             election.resign().await;

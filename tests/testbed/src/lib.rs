@@ -4,6 +4,7 @@
 pub mod azure;
 mod bed;
 mod cluster;
+pub mod congestion;
 mod crds;
 pub mod forge;
 pub mod hogs;

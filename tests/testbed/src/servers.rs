@@ -27,6 +27,15 @@ pub fn silent() -> String {
     }))
 }
 
+/// It hangs up after this long.
+pub fn slow(delay: std::time::Duration) -> String {
+    address(listen(move |_socket| async move {
+        let _socket = _socket;
+        tokio::time::sleep(delay).await;
+        std::io::Result::Ok(())
+    }))
+}
+
 pub fn plain_http() -> String {
     address(listen(async |mut socket| {
         let _hello = socket.read(&mut [0; 4096]).await?;

@@ -5,6 +5,7 @@
 mod fairness;
 mod floor;
 mod latency;
+mod lease;
 mod plot;
 mod probe;
 mod revocation;
@@ -35,7 +36,7 @@ type Progress = Vec<(Duration, usize)>;
 fn main() {
     let mut arguments = std::env::args().skip(1);
     let binary = arguments.next().expect(
-        "usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation...]",
+        "usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation|lease...]",
     );
     let baseline = std::env::var("BASELINE")
         .ok()
@@ -50,6 +51,7 @@ fn main() {
             "probe",
             "survey",
             "revocation",
+            "lease",
         ]
         .map(str::to_owned)
         .into();
@@ -72,6 +74,13 @@ fn main() {
         if part == "revocation" {
             println!("\n1,000 Ingresses on ten certificates of one CA");
             revocation::measure(&binary, &leaves[0]);
+            continue;
+        }
+        if part == "lease" {
+            for binary in baseline.iter().chain([&binary]) {
+                println!("\nA 15-second Lease on a narrow priority level, with {binary}");
+                lease::measure(binary, &leaves);
+            }
             continue;
         }
         if part == "probe" {

@@ -42,10 +42,6 @@ fn main() {
     upgrade(&bed, &release, chart);
     traefik.wait_to_serve(WEB, &bed.azure.issue("web", &[WEB]));
     println!("A renewal rotates.");
-    bed.create(&manifests::ingress_class(
-        manifests::CLASS,
-        "example.com/proxy",
-    ));
     release.test();
     println!("helm test passes, and reads the vault.");
     edit_the_policy(&bed, &release, &traefik, chart);

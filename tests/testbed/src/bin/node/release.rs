@@ -35,15 +35,13 @@ impl<'a> Release<'a> {
 
     pub fn install(&self, chart: &Path, certificates: &[&str]) {
         let values = json!({
-            "azure": {"clientId": azure::OPERATOR, "tenantId": azure::TENANT, "authorityHost": "https://login.test"},
-            "accessPolicy": policy(certificates),
-            "proxy": {"https": machine::VAULT_PROXY},
-            "extraCa": {"configMap": "roots"},
-            "keyvaultDnsSuffix": "vault.test",
-            "pollInterval": "2s",
-            "finalizer": true,
-            // Under emulation, a burst of new connections can stall the guest for longer than the default allows.
-            "leaseDuration": "45s",
+        "azure": {"clientId": azure::OPERATOR, "tenantId": azure::TENANT, "authorityHost": "https://login.test"},
+        "accessPolicy": policy(certificates),
+        "proxy": {"https": machine::VAULT_PROXY},
+        "extraCa": {"configMap": "roots"},
+        "keyvaultDnsSuffix": "vault.test",
+        "pollInterval": "2s",
+        "finalizer": true,
         });
         self.helm(
             &["install", NAME, chart.to_str().unwrap(), "--values=-"],
