@@ -113,7 +113,7 @@ mod tests {
 
     use crate::decide::scene::*;
 
-    /// docs/certificates.md, "Secrets", and docs/migration.md.
+    /// docs/objects.md, "Secrets", and docs/migration.md.
     #[test]
     fn only_our_own_secret_is_written() {
         let theirs = || tls_secret(SECRET, &good());

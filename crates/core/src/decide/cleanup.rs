@@ -166,7 +166,7 @@ mod tests {
     use super::*;
     use crate::decide::{self, ObjectState, scene::*};
 
-    /// docs/certificates.md, "Secrets".
+    /// docs/objects.md, "Secrets".
     #[test]
     fn a_secret_goes_only_once_its_object_has_let_go_of_it() {
         let moved = |object: Value| object.with_tls("their-own", &[HOST]);

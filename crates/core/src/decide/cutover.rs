@@ -346,7 +346,7 @@ mod tests {
 
     use crate::{decide::scene::*, health::Verdict::*};
 
-    /// docs/certificates.md, "The rule", and docs/checks.md, "Safe cut-over".
+    /// docs/objects.md, "Safe cut-over".
     #[test]
     fn a_host_moves_at_once_unless_the_cutover_is_safe() {
         let expired = Leaf::valid(&[HOST], -9 * DAY, -DAY);

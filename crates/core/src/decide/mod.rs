@@ -390,7 +390,7 @@ mod tests {
 
     use super::{scene::*, *};
 
-    /// The table in docs/certificates.md, "The rule".
+    /// The table in docs/objects.md, "Which Ingresses kvtls manages".
     #[test]
     fn the_two_annotations_decide_what_becomes_of_the_spec() {
         for (managed, uri, tls, warnings, verdict) in [

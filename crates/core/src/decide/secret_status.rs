@@ -366,7 +366,7 @@ mod tests {
         problem::VaultFailure::*,
     };
 
-    /// docs/gitops.md, "The verdict".
+    /// docs/health.md.
     #[test]
     fn a_refusal_shows_and_under_a_new_uri_it_degrades() {
         for (failure, has_new_uri, verdict, shows) in [

@@ -62,7 +62,7 @@ mod tests {
 
     use crate::{decide::scene::*, health::Verdict::*};
 
-    /// docs/gitops.md, "The verdict", and docs/checks.md, "Defects".
+    /// docs/health.md, and docs/checks.md, "Defects".
     #[test]
     fn the_verdict_follows_what_the_secret_holds() {
         let lone_leaf = Draft::leaf(&[HOST])

@@ -399,7 +399,7 @@ mod tests {
         })
     }
 
-    /// docs/incidents.md, "A bad upload". A dash is a Secret that cannot go back, and `_` one as it was adopted.
+    /// docs/versions.md, "Which version a rollback picks". A dash is a Secret that cannot go back, and `_` one as it was adopted.
     #[test]
     fn a_rollback_brings_all_secrets_to_the_version_before_the_bad_one() {
         for (stories, in_a_namespace, with_all) in [

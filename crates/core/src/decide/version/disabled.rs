@@ -62,7 +62,7 @@ mod tests {
 
     use crate::decide::scene::*;
 
-    /// docs/incidents.md, "Disabling a version".
+    /// docs/versions.md, "Disabled versions".
     #[test]
     fn a_secret_goes_back_to_the_nearest_version_that_is_enabled_and_sound() {
         let other_host = || Leaf::new(&["elsewhere.test"]);

@@ -97,7 +97,7 @@ mod tests {
         scene
     }
 
-    /// docs/incidents.md, "Pins".
+    /// docs/versions.md, "Pins".
     #[test]
     fn a_pin_outlasts_everything_but_a_resume_and_another_uri() {
         type Mishap = fn(Scene) -> Scene;

@@ -77,7 +77,7 @@ mod tests {
 
     use crate::{decide::scene::*, rollout::Mark::*};
 
-    /// docs/incidents.md, "New Secrets". The vault has two versions, and each row says who serves which.
+    /// docs/versions.md, "New Secrets". The vault has two versions, and each row says who serves which.
     #[test]
     fn a_new_secret_gets_the_newest_version_unless_that_would_break_the_others() {
         let (here, afar) = (true, false);
