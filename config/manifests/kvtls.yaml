@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-doctor-classes
 rules:
   - apiGroups: [gateway.networking.k8s.io]
@@ -46,7 +46,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls
 rules:
   - apiGroups: [networking.k8s.io]
@@ -68,7 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-classes
 rules:
   - apiGroups: [networking.k8s.io]
@@ -81,7 +81,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-doctor-classes
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls-doctor-classes}
 subjects:
@@ -93,7 +93,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls}
 subjects:
@@ -105,7 +105,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-classes
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kvtls-classes}
 subjects:
@@ -117,7 +117,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-doctor
   namespace: kvtls
 rules:
@@ -137,7 +137,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -153,7 +153,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-rollout
   namespace: kvtls
 rules:
@@ -168,7 +168,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-lease
   namespace: kvtls
 rules:
@@ -186,7 +186,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-doctor
   namespace: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtls-doctor}
@@ -199,7 +199,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-rollout
   namespace: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtls-rollout}
@@ -212,7 +212,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kvtls
     app.kubernetes.io/name: kvtls
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: kvtls-lease
   namespace: kvtls
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kvtls-lease}
@@ -227,7 +227,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   # An unready replica's metrics are the ones most worth having.
@@ -246,7 +246,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kvtls
     app.kubernetes.io/instance: "kvtls"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   selector:
@@ -258,7 +258,7 @@ spec:
       labels:
         app.kubernetes.io/instance: kvtls
         app.kubernetes.io/name: kvtls
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: kvtls
       # A Service named kvtls-something would otherwise set variables that look like our settings.
@@ -288,7 +288,7 @@ spec:
               app.kubernetes.io/instance: "kvtls"
       containers:
         - name: kvtls
-          image: "kvtls:0.2.0"
+          image: "kvtls:0.3.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:

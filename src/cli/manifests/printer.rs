@@ -1,9 +1,9 @@
 //! Prints manifests one at a time, as one stream.
 
 use clap::ValueEnum;
+use diffy::{DiffOptions, PatchFormatter};
 use kvtls_core::text;
 use serde_json::Value;
-use similar::TextDiff;
 
 use crate::cli::{Failure, input::Document, output};
 
@@ -55,10 +55,13 @@ impl Printer {
             Format::Diff if document.value() == *after => String::new(),
             Format::Diff => {
                 let location = text::printable(&document.location());
-                TextDiff::from_lines(&yaml(&document.value())?, &yaml(after)?)
-                    .unified_diff()
-                    .header(&location, &format!("{location} ({})", self.label))
-                    .to_string()
+                let (before, after) = (yaml(&document.value())?, yaml(after)?);
+                let patch = DiffOptions::new()
+                    .set_original_filename(location.clone())
+                    .set_modified_filename(format!("{location} ({})", self.label))
+                    .create_patch(&before, &after);
+                let formatter = PatchFormatter::new().suppress_blank_empty(false);
+                formatter.fmt_patch(&patch).to_string()
             }
         })
     }
