@@ -304,19 +304,31 @@ fn before<'a>(secret: &Subject<'a>) -> Option<&'a Entry> {
         .find(|entry| !versions.revoked.has_version(&entry.of.version))
 }
 
+/// The versions that came before this one. A history has them in the order in which its Secret held them, which a pin can
+/// reverse, so where histories disagree each namespace has one vote.
 fn all_before<'a>(version: &str, secrets: &[Subject<'a>]) -> BTreeSet<&'a str> {
-    let in_history = |secret: &Subject<'a>| {
-        Some(
-            secret
-                .versions
-                .history
-                .before(secret.versions.source.as_ref()?, version),
-        )
+    let namespaces_that_had = |first: &str, then: &str| {
+        let agreeing = secrets
+            .iter()
+            .filter(|secret| held_before(secret, then).contains(&first));
+        BTreeSet::from_iter(agreeing.map(|secret| secret.namespace)).len()
     };
-    secrets
+    let mut earlier: BTreeSet<_> = secrets
         .iter()
-        .filter_map(in_history)
-        .flatten()
+        .flat_map(|secret| held_before(secret, version))
+        .collect();
+    earlier
+        .retain(|other| namespaces_that_had(other, version) > namespaces_that_had(version, other));
+    earlier
+}
+
+fn held_before<'a>(secret: &Subject<'a>, version: &str) -> Vec<&'a str> {
+    let Some(source) = &secret.versions.source else {
+        return Vec::new();
+    };
+    let entries = secret.versions.history.before(source, version);
+    entries
+        .iter()
         .map(|entry| entry.of.version.as_str())
         .collect()
 }
@@ -422,6 +434,8 @@ mod tests {
             // The last has forged its history: to send the others somewhere else, and then to keep them where they are.
             ("abc abc azc", "bbz", "bbb b"),
             ("abc abc cz!", "ccc", "bbb b"),
+            // The last was made after the bad upload and then pinned, so its history has the order reversed.
+            ("abc abc abc! cb!", "cccb", "bbbb b"),
         ] {
             assert_eq!(
                 outcome(&Order::Rollback, stories, false),
