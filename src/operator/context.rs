@@ -160,9 +160,8 @@ impl Context {
     pub(super) fn render_metrics(&self) -> String {
         self.metrics.set_last_reads(self.vaults.last_reads());
         self.metrics.set_probed_hosts(self.probes.counts());
-        if let Some(lists) = &self.lists {
-            self.metrics.set_revocation_lists(lists.counts());
-        }
+        let lists = self.lists.as_ref().map(|lists| lists.counts());
+        self.metrics.set_revocation_lists(lists.unwrap_or_default());
         self.memories.render(&self.metrics)
     }
 }

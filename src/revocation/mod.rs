@@ -27,6 +27,13 @@ use download::Downloader;
 use quota::{Quotas, Share};
 use source::Source;
 
+/// The lists, by how the last read of each went.
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub current: usize,
+    pub failed: usize,
+}
+
 pub(crate) struct Lists {
     allowed: AllowedHosts,
     sources: WeakMap<String, Source>,
@@ -159,7 +166,7 @@ impl Lists {
     }
 
     /// For the metric. One that has yet to be read is in neither.
-    pub(crate) fn counts(&self) -> [(&'static str, usize); 2] {
+    pub(crate) fn counts(&self) -> Counts {
         let states: Vec<_> = self
             .sources
             .values()
@@ -167,7 +174,10 @@ impl Lists {
             .filter_map(|source| source.is_current())
             .collect();
         let current = states.iter().filter(|is_current| **is_current).count();
-        [("current", current), ("failed", states.len() - current)]
+        Counts {
+            current,
+            failed: states.len() - current,
+        }
     }
 
     fn subscribe(&self, lookup: &Arc<Lookup>, asker: &ObjectId) -> Option<Subscription> {

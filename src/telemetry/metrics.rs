@@ -22,6 +22,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::revocation;
+
 type Labels = [(&'static str, String); 2];
 
 pub(crate) struct Metrics {
@@ -148,8 +150,8 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn set_revocation_lists(&self, counts: [(&'static str, usize); 2]) {
-        for (result, count) in counts {
+    pub(crate) fn set_revocation_lists(&self, counts: revocation::Counts) {
+        for (result, count) in [("current", counts.current), ("failed", counts.failed)] {
             self.revocation_lists
                 .get_or_create(&[("result", result)])
                 .set(count.try_into().unwrap_or(i64::MAX));
