@@ -210,7 +210,7 @@ mod tests {
         ] {
             let secret = secret.with(
                 &["metadata", "ownerReferences"],
-                json!([{"uid": "another"}]),
+                json!([{"kind": "Ingress", "uid": "another"}]),
             );
             let mut scene = Scene::new(web().annotated("kvtls.dev/secret-name", "theirs"))
                 .flags("--adopt-csi-secrets")
