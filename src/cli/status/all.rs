@@ -5,7 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use kvtls_core::{health::Verdict, key::Key, text};
 
-use super::row::{Row, SecretRow};
+use super::{
+    row::{Row, SecretRow},
+    table::lay_out,
+};
 use crate::cli::{
     inventory::{Inventory, Listed},
     output::{self, or_dash},
@@ -155,15 +158,8 @@ pub(super) fn table(rows: &[Row], with_namespace: bool, is_wide: bool) -> String
         "CHECKS",
         "HEALTH",
         "MESSAGE",
-    ]
-    .map(str::to_owned);
-    let first = usize::from(!with_namespace);
-    let lines: Vec<_> = [heading]
-        .into_iter()
-        .chain(rows.iter().map(cells))
-        .map(|line| line[first..].to_vec())
-        .collect();
-    output::table(&lines, Some(8 - first))
+    ];
+    lay_out(heading, rows.iter().map(cells), with_namespace)
 }
 
 pub(super) fn next_command(rows: &[Row]) -> String {

@@ -47,15 +47,24 @@ pub(super) fn of(rows: &[Row], with_namespace: bool, is_wide: bool) -> String {
         "EXPIRES",
         "ROTATION",
         "MESSAGE",
-    ]
-    .map(str::to_owned);
+    ];
+    lay_out(heading, rows.iter().map(cells), with_namespace)
+}
+
+/// The first column is the namespace. The one headed HEALTH is coloured.
+pub(super) fn lay_out<const COLUMNS: usize>(
+    heading: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+    with_namespace: bool,
+) -> String {
     let first = usize::from(!with_namespace);
-    let lines: Vec<_> = [heading]
+    let health = heading[first..].iter().position(|name| *name == "HEALTH");
+    let lines: Vec<_> = [heading.map(str::to_owned)]
         .into_iter()
-        .chain(rows.iter().map(cells))
+        .chain(rows)
         .map(|line| line[first..].to_vec())
         .collect();
-    output::table(&lines, Some(4 - first))
+    output::table(&lines, health)
 }
 
 /// `vault/name` for a URI of any cloud, and the start of its version if it has one.

@@ -34,13 +34,7 @@ impl Survey {
         objects: impl Iterator<Item = &'a Object>,
         view: &View,
     ) -> Result<Self, Failure> {
-        let wanted = objects.flat_map(|object| {
-            object
-                .tls_secrets()
-                .into_iter()
-                .map(|key| (key, object.usage()))
-        });
-        Self::read(wanted.collect(), view).await
+        Self::read(objects.flat_map(secrets_of).collect(), view).await
     }
 
     /// Those that the objects refer to, and the adopted ones that nothing fills any more.
@@ -54,12 +48,7 @@ impl Survey {
             .filter(|key| inventory.secrets[key].is_adopted);
         let mut wanted: BTreeMap<_, _> = adopted.map(|key| (key.clone(), Usage::Server)).collect();
         for Listed { object, .. } in inventory.objects.values() {
-            wanted.extend(
-                object
-                    .tls_secrets()
-                    .into_iter()
-                    .map(|key| (key, object.usage())),
-            );
+            wanted.extend(secrets_of(object));
         }
         let mut survey = Self::read(wanted, view).await?;
         for (_, secret) in survey
@@ -111,6 +100,15 @@ impl Survey {
             Some((key, surveyed, facts))
         })
     }
+}
+
+/// Each with the usage that it is to be judged for.
+fn secrets_of(object: &Object) -> impl Iterator<Item = (Key, Usage)> {
+    let usage = object.usage();
+    object
+        .tls_secrets()
+        .into_iter()
+        .map(move |key| (key, usage))
 }
 
 /// For a command without `--all`, so that an empty answer is not taken for good news.
