@@ -1,4 +1,4 @@
-//! Checks chains against the trusted roots, away from the thread that renews the Lease.
+//! Checks chains against the trusted roots, away from the thread that runs the reconciles.
 
 use std::sync::Arc;
 
@@ -52,7 +52,7 @@ impl ChainChecker {
     }
 }
 
-/// For cryptography, which must not hold up the thread that renews the Lease.
+/// For cryptography, which must not hold up the thread that runs the reconciles.
 pub(super) async fn off_the_async_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {

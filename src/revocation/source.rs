@@ -141,7 +141,7 @@ impl Reader {
                 .and_then(|list| self.answer(list, &question.lookup, now));
             result = result.or(answer.clone().map(drop));
             self.note(question, answer);
-            // Each answer costs a signature, and this thread also renews the Lease.
+            // Each answer costs a signature, and this thread also runs the reconciles.
             tokio::task::yield_now().await;
         }
         self.newest.retain(|issuer, _| {
