@@ -33,12 +33,22 @@ pub enum WishKind {
 /// Ids of versions that were the newest in their time.
 #[derive(Clone, Debug)]
 pub struct LastGood {
-    /// The last good one, and then those before it, in case it has been disabled.
+    /// The last good one. In case that has been disabled: those before it, and then the later ones that no Secret held back.
     pub candidates: Vec<String>,
     /// Those between it and the newest, in order.
     pub later: Vec<String>,
     /// It was taken from a Secret, since the operator has not read the vault for long enough.
     pub is_seeded: bool,
+}
+
+impl LastGood {
+    /// Those between one of the candidates and the newest.
+    pub fn after(&self, candidate: &str) -> &[String] {
+        match self.later.iter().position(|id| id == candidate) {
+            Some(position) => &self.later[position + 1..],
+            None => &self.later,
+        }
+    }
 }
 
 impl Wish {

@@ -31,7 +31,10 @@ pub(super) struct Succession {
     newest_is_unusable: bool,
     /// Some of the Secrets that stay behind. One that has gone may come back, as in a restore.
     holders: BTreeSet<Key>,
-    /// Since when none of them has existed.
+    /// Those after the last good one that every Secret had, but for holders that had gone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    taken: BTreeSet<Box<str>>,
+    /// Since when none of the holders has existed.
     #[serde(skip_serializing_if = "Option::is_none")]
     gone_since: Option<Timestamp>,
 }
@@ -88,10 +91,12 @@ impl Succession {
             .and_then(|newest| self.position(newest))
             .unwrap_or(self.versions.len());
         let (until_last_good, later) = self.versions[..end].split_at_checked(self.last_good + 1)?;
+        let taken = later.iter().filter(|id| self.taken.contains(*id));
         Some(LastGood {
             candidates: until_last_good
                 .iter()
                 .rev()
+                .chain(taken)
                 .map(ToString::to_string)
                 .collect(),
             later: later.iter().map(ToString::to_string).collect(),
@@ -200,9 +205,15 @@ impl Succession {
             gone.clear();
         }
         self.holders = present.into_iter().chain(gone).take(MAX_HOLDERS).collect();
-        if !is_any_behind && self.holders.is_empty() && cluster_pin.is_none() && newest.is_some() {
-            self.accept(self.versions.len() - 1);
+        if let Some(newest) = newest.filter(|_| !is_any_behind && cluster_pin.is_none()) {
+            if self.holders.is_empty() {
+                self.accept(self.versions.len() - 1);
+            } else if secrets.search(|index| index.is_served(certificate, newest)) {
+                self.taken.insert(newest.into());
+            }
         }
+        let later = &self.versions[(self.last_good + 1).min(self.versions.len())..];
+        self.taken.retain(|id| later.contains(id));
         if self.is_settled() {
             self.holders.clear();
         }

@@ -78,6 +78,14 @@ fn no_story_breaks_a_promise() {
     }
 }
 
+/// Seeds of the long run that once broke a promise.
+#[test]
+fn nor_do_the_rare_ones() {
+    for seed in [4014] {
+        assert_eq!(play(&story::seeded(seed)), Ok(()), "seed {seed}");
+    }
+}
+
 #[test]
 fn a_failure_is_shrunk_to_the_steps_that_cause_it() {
     let story = [

@@ -20,7 +20,7 @@ fn from_the_last_good(start: &mut Start) -> Result<Answer, Awaited> {
     }
     for id in &last_good.candidates {
         if let Some(version) = start.read(id)? {
-            return start.catch_up(version, &last_good.later);
+            return start.catch_up(version, last_good.after(id));
         }
     }
     Ok(Answer::pass())
