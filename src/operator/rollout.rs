@@ -191,9 +191,14 @@ impl ManagedSecrets for Context {
         self.caches.secrets.search(question)
     }
 
-    fn get(&self, key: &Key, certificate: &str) -> Option<Arc<Secret>> {
-        let secret = self.caches.secrets.get(key)?;
-        let owner = self.caches.objects.get(secret.ownership.owner.as_ref()?)?;
-        self.plan(&owner).follows(certificate).then_some(secret)
+    fn stored(&self, key: &Key) -> Option<Arc<Secret>> {
+        self.caches.secrets.get(key)
+    }
+
+    fn is_in_use(&self, secret: &Secret, certificate: &str) -> bool {
+        let owner = secret.ownership.owner.as_ref();
+        owner
+            .and_then(|owner| self.caches.objects.get(owner))
+            .is_some_and(|owner| self.plan(&owner).follows(certificate))
     }
 }

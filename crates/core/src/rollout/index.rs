@@ -27,9 +27,16 @@ const MAX_EXAMPLES: usize = 64;
 pub trait ManagedSecrets {
     fn search<R>(&self, question: impl FnOnce(&SecretIndex) -> R) -> R;
 
-    /// The Secret, if its owner still takes this certificate, perhaps under a new name. An object that the access
-    /// policy refuses does not, nor one that has opted out.
-    fn get(&self, key: &Key, certificate: &str) -> Option<Arc<Secret>>;
+    fn stored(&self, key: &Key) -> Option<Arc<Secret>>;
+
+    /// Whether its owner still takes this certificate, perhaps under a new name. An object that the access policy
+    /// refuses does not, nor one that has opted out. It costs a plan, so ask this last.
+    fn is_in_use(&self, secret: &Secret, certificate: &str) -> bool;
+
+    fn get(&self, key: &Key, certificate: &str) -> Option<Arc<Secret>> {
+        self.stored(key)
+            .filter(|secret| self.is_in_use(secret, certificate))
+    }
 }
 
 #[derive(Default)]

@@ -182,17 +182,18 @@ impl Succession {
         }
         let mut is_any_behind = !present.is_empty();
         for key in secrets.search(|index| index.behind(certificate, newest)) {
-            let Some(secret) = secrets.get(&key, certificate) else {
+            let Some(secret) = secrets.stored(&key) else {
                 continue;
             };
-            is_any_behind = true;
             // Any other is about to move. The cluster's pin needs no entry of ours beside it.
             let stays =
                 newest.is_none() || secret.versions.held.is_some() || secret.versions.pin.is_some();
             let follows_the_cluster =
                 secret.versions.holds_its_pin() && secret.versions.pin.as_deref() == cluster_pin;
-            if stays && !follows_the_cluster && present.len() < MAX_HOLDERS {
-                present.insert(key);
+            let is_a_holder = stays && !follows_the_cluster && present.len() < MAX_HOLDERS;
+            if (is_a_holder || !is_any_behind) && secrets.is_in_use(&secret, certificate) {
+                is_any_behind = true;
+                present.extend(is_a_holder.then_some(key));
             }
         }
 

@@ -96,13 +96,13 @@ impl ManagedSecrets for Cluster {
         question(&self.index)
     }
 
-    fn get(&self, key: &Key, _: &str) -> Option<Arc<Secret>> {
-        let secret = self.secret(key)?;
+    fn stored(&self, key: &Key) -> Option<Arc<Secret>> {
+        self.secret(key).cloned()
+    }
+
+    fn is_in_use(&self, secret: &Secret, _: &str) -> bool {
         let is_its_owner =
             |object: &Stored<Object>| secret.ownership.owner.as_ref() == Some(&object.read.id);
-        self.objects
-            .values()
-            .any(is_its_owner)
-            .then(|| secret.clone())
+        self.objects.values().any(is_its_owner)
     }
 }
