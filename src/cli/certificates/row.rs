@@ -81,7 +81,7 @@ impl Row {
         let entry = versions
             .present
             .as_ref()
-            .and_then(|version| versions.history.find(&secret.uri.to_string(), version));
+            .and_then(|version| versions.history.find(secret.uri.as_str(), version));
         self.issuer = self
             .issuer
             .take()

@@ -181,7 +181,7 @@ fn recorded(listed: &Listed, inventory: &Inventory) -> (Vec<String>, Option<Stri
     }
     (
         sources,
-        earlier.map(|uri| format!("still serving {}", short(&uri.to_string()))),
+        earlier.map(|uri| format!("still serving {}", short(uri.as_str()))),
     )
 }
 

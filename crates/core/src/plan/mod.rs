@@ -413,7 +413,7 @@ fn secret_name(object: &Object, place: Place, choice: &Choice) -> String {
         (Source::Issuer(issuer), _) => naming::issuer_secret(kind.name(), key, &issuer.to_string()),
         (Source::Vault(_), Some(listener)) => listener_secret(object, listener),
         (Source::Vault(_), None) if choice.is_annotated_uri => naming::ingress_secret(key),
-        (Source::Vault(uri), None) => naming::override_secret(key, &uri.to_string()),
+        (Source::Vault(uri), None) => naming::override_secret(key, uri.as_str()),
     }
 }
 

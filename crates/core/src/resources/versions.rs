@@ -69,7 +69,7 @@ impl Versions {
         self.source
             .as_ref()
             .map(|source| source.as_str())
-            .filter(|source| *source != uri.to_string())
+            .filter(|source| *source != uri.as_str())
     }
 
     /// The version that it holds, if that is one of `uri`.

@@ -1,20 +1,19 @@
 //! Key Vault URIs. Requests are built from the checked parts alone, never from the text that someone wrote.
 
-use std::{fmt, ops::RangeInclusive, sync::Arc};
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    sync::{Arc, LazyLock},
+};
 
-use crate::text::quoted;
+use crate::{text::quoted, weak_map::Interned};
+
+/// Thousands of objects may name one certificate.
+static SPELLINGS: LazyLock<Interned<String>> = LazyLock::new(Interned::default);
 
 /// A certificate in a vault of the configured cloud. Every spelling of one URI gives an equal value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CertificateUri(Arc<Parts>);
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Parts {
-    vault: String,
-    suffix: String,
-    name: String,
-    version: Option<String>,
-}
+pub struct CertificateUri(Arc<String>);
 
 /// Each message continues "the URI …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -72,15 +71,28 @@ impl CertificateUri {
         {
             return Err(UriError::Query);
         }
-        let vault = vault.to_owned();
-        let suffix = suffix.to_owned();
-        let name = name.to_owned();
-        Ok(Self(Arc::new(Parts {
+        Ok(Self::of(vault, suffix, name, version))
+    }
+
+    fn of(vault: &str, suffix: &str, name: &str, version: Option<&str>) -> Self {
+        let slash = if version.is_some() { "/" } else { "" };
+        let version = version.unwrap_or_default();
+        let parts = [
+            "https://",
             vault,
+            ".",
             suffix,
+            "/certificates/",
             name,
-            version: version.map(str::to_owned),
-        })))
+            slash,
+            version,
+        ];
+        Self(SPELLINGS.intern(parts.concat()))
+    }
+
+    /// The one spelling of a URI. Secret names hash it, so it must never change.
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     /// A URI that kvtls recorded, under whichever cloud it ran with.
@@ -95,40 +107,44 @@ impl CertificateUri {
     }
 
     pub fn vault(&self) -> &str {
-        &self.0.vault
+        self.host().0
     }
 
     pub fn suffix(&self) -> &str {
-        &self.0.suffix
+        self.host().1
     }
 
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.path().nth(1).unwrap_or_default()
     }
 
     pub fn version(&self) -> Option<&str> {
-        self.0.version.as_deref()
+        self.path().nth(2)
+    }
+
+    fn host(&self) -> (&str, &str) {
+        let host = self.0.split('/').nth(2).unwrap_or_default();
+        host.split_once('.').unwrap_or_default()
+    }
+
+    /// `certificates`, the name, and perhaps a version.
+    fn path(&self) -> impl Iterator<Item = &str> {
+        self.0.split('/').skip(3)
     }
 
     /// One version of the same certificate, if `version` is an id.
     pub fn at_version(&self, version: &str) -> Option<Self> {
-        let Parts {
-            vault,
-            suffix,
-            name,
-            ..
-        } = &*self.0;
         let version = Self::is_version(version).then(|| version.to_ascii_lowercase())?;
-        Some(Self(Arc::new(Parts {
-            vault: vault.clone(),
-            suffix: suffix.clone(),
-            name: name.clone(),
-            version: Some(version),
-        })))
+        Some(Self::of(
+            self.vault(),
+            self.suffix(),
+            self.name(),
+            Some(&version),
+        ))
     }
 
     pub fn endpoint(&self) -> String {
-        format!("https://{}.{}", self.0.vault, self.0.suffix)
+        format!("https://{}.{}", self.vault(), self.suffix())
     }
 
     /// `vault/name`, as the access policy and messages write it.
@@ -165,12 +181,9 @@ fn is_name(text: &str, length: RangeInclusive<usize>) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
-/// The one spelling of a URI. Secret names hash it, so it must never change.
 impl fmt::Display for CertificateUri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/certificates/{}", self.endpoint(), self.name())?;
-        self.version()
-            .map_or(Ok(()), |version| write!(f, "/{version}"))
+        f.write_str(self.as_str())
     }
 }
 

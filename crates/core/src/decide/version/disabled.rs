@@ -21,11 +21,7 @@ pub(super) fn go_back(choice: &Choice) -> Answer {
     {
         return Answer::pass().reading(reads);
     }
-    for earlier in choice
-        .versions
-        .history
-        .before(&choice.uri.to_string(), present)
-    {
+    for earlier in choice.versions.history.before(choice.uri.as_str(), present) {
         reads.push(&earlier.of.version);
         match choice.version(&earlier.of.version) {
             Some(Ok(earlier)) if is_safe(choice, earlier) => {
