@@ -32,8 +32,14 @@ pub(super) async fn apply(
         let mut outcome = WriteOutcome::Failed;
         let mut certificate = None;
         if result.is_ok() {
-            match send(write, &object.id.key.sibling(&output.name), object, ctx).await {
-                Ok(stored) => (outcome, certificate) = (WriteOutcome::Written, stored),
+            let key = object.id.key.sibling(&output.name);
+            match send(write, &key, object, ctx).await {
+                Ok(stored) => {
+                    (outcome, certificate) = (WriteOutcome::Written, stored);
+                    if let Some(secret) = ctx.caches.secrets.get(&key) {
+                        output.share_versions_with(&secret);
+                    }
+                }
                 Err(error) if is_refusal(error.code(), state) => {
                     outcome = WriteOutcome::Refused(error.to_string())
                 }

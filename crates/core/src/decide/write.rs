@@ -94,6 +94,13 @@ impl Output {
         Some(Self::new(name, Step::Write(write)))
     }
 
+    /// Once it is written, so that the object's memory and the cache hold one copy between them.
+    pub fn share_versions_with(&mut self, stored: &Secret) {
+        if self.chosen.versions == stored.versions {
+            self.chosen.versions = stored.versions.clone();
+        }
+    }
+
     /// As it stands while nothing has been sent.
     pub fn unsent(self) -> Applied {
         let outcome = if matches!(self.step, Step::Defer(_) | Step::LeaveToTheHolder) {
