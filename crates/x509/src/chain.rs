@@ -46,6 +46,7 @@ impl Chain {
     /// As a server sent it. It is `None` if the first is no certificate.
     pub fn presented(certificates: &[Vec<u8>]) -> Option<Self> {
         let (leaf, others) = certificates.split_first()?;
+        // Anyone who can write a Secret or run a server chooses how many there are, so only so many are looked at.
         let others = others
             .iter()
             .take(2 * MAX_CERTIFICATES)
@@ -57,13 +58,17 @@ impl Chain {
         ))
     }
 
+    pub(super) fn leaf(&self) -> &Der {
+        &self.certificates[0]
+    }
+
     pub fn has_same_leaf(&self, other: &Self) -> bool {
-        self.certificates[0] == other.certificates[0]
+        self.leaf() == other.leaf()
     }
 
     /// The leaf's DNS names, with no check made.
     pub fn names(&self) -> Vec<String> {
-        X509::parse(&self.certificates[0]).map_or_else(Vec::new, |leaf| leaf.dns_names().collect())
+        X509::parse(self.leaf()).map_or_else(Vec::new, |leaf| leaf.dns_names().collect())
     }
 
     /// What [`Self::check_for`] would return, if that needs no work.

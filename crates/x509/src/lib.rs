@@ -47,7 +47,7 @@ mod x509;
 
 use std::sync::Arc;
 
-use sha2::{Digest as _, Sha256};
+use aws_lc_rs::digest::SHA256;
 use zeroize::Zeroizing;
 
 pub use bundle::{Bundle, BundleFacts, Ca, CaVersion, Unfit};
@@ -133,17 +133,19 @@ impl Certificate {
 pub fn served_chain(tls_crt: &[u8], tls_key: &[u8]) -> Result<Chain, Unusable> {
     let certificates = Contents::from_plain_pem(tls_crt)?.certificates;
     let keys = Contents::from_plain_pem(tls_key)?.keys;
-    let (first, others) = certificates
-        .split_first()
-        .ok_or(Unusable::NotACertificate)?;
-    let first = x509::der_of(first).ok_or(Unusable::Damaged)?;
-    let (_, leaf) = key_and_leaf(keys.get(..1).ok_or(Unusable::NoKey)?, &[first])?;
-    // Anyone who can write a Secret chooses how many there are, so only so many are looked at.
-    let others = others
-        .iter()
-        .take(2 * MAX_CERTIFICATES)
-        .filter_map(|bytes| x509::der_of(bytes));
-    Ok(Chain::new(leaf, others.collect(), Order::AsServed))
+    if certificates.is_empty() {
+        return Err(Unusable::NotACertificate);
+    }
+    let chain = Chain::presented(&certificates).ok_or(Unusable::Damaged)?;
+    let key = keys.get(..1).ok_or(Unusable::NoKey)?;
+    key_and_leaf(key, std::slice::from_ref(chain.leaf()))?;
+    Ok(chain)
+}
+
+/// The same for a Secret that we fill with this chain, whose key was matched when its version was read.
+pub fn published_chain(info: &CertInfo) -> Option<Chain> {
+    let contents = Contents::from_plain_pem(info.chain_pem().as_bytes()).ok()?;
+    Chain::presented(&contents.certificates)
 }
 
 /// The chain in a file that need not have the key. Without one, the leaf is the first that issued no other.
@@ -203,8 +205,11 @@ impl Digest {
         Self::of(tls_crt).and(Self::of(tls_key))
     }
 
+    /// Each Secret is hashed when it is written and again when it is watched, and aws-lc has the faster code.
     fn of(bytes: &[u8]) -> Self {
-        Self(Sha256::digest(bytes).into())
+        let mut digest = [0; 32];
+        digest.copy_from_slice(aws_lc_rs::digest::digest(&SHA256, bytes).as_ref());
+        Self(digest)
     }
 
     fn and(self, other: Self) -> Self {

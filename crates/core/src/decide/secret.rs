@@ -311,6 +311,7 @@ fn fill(
     };
     let step = Step::unless_backing_off(write, name, found.in_place().is_none(), observed);
     Output {
+        _expected: contents.and_then(|(version, info)| secret::expect(version, info)),
         chosen,
         ..Output::new(name, step)
     }

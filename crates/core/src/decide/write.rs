@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kvtls_x509::Chain;
 use serde_json::Value;
 
 use super::{ObjectState, Observed, version::Chosen};
@@ -16,6 +17,8 @@ pub struct Output {
     pub step: Step,
     /// For a vault Secret.
     pub(super) chosen: Chosen,
+    /// Kept until the write has come back, so that its key is not checked a second time.
+    pub(super) _expected: Option<Arc<Chain>>,
 }
 
 pub enum Step {
@@ -76,6 +79,7 @@ impl Output {
             name: name.to_owned(),
             step,
             chosen: Chosen::default(),
+            _expected: None,
         }
     }
 

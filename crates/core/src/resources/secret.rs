@@ -149,6 +149,14 @@ impl Secret {
     }
 }
 
+/// For as long as the result is kept, a Secret that is read with these contents needs no check of its key.
+pub fn expect(version: &Version, info: &CertInfo) -> Option<Arc<Chain>> {
+    let chain = || kvtls_x509::published_chain(info).map(Arc::new).ok_or(());
+    CHAINS
+        .get_or_make(version.certificate.digest(info), chain)
+        .ok()
+}
+
 /// A whole Secret, or with `stored` a merge patch for it. With no `contents`, only the metadata is set.
 pub fn body(
     owner: &Object,
