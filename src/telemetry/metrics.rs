@@ -22,6 +22,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use super::totals::Totals;
 use crate::revocation;
 
 type Labels = [(&'static str, String); 2];
@@ -206,37 +207,23 @@ impl Metrics {
                 count(kind, Some(verdict), 0);
             }
         }
-        for (id, metrics) in objects {
-            let ObjectMetrics::Managed {
-                verdict,
-                lives,
-                rotations,
-            } = metrics
-            else {
-                continue;
-            };
-            count(id.kind, *verdict, 1);
+        let totals = Totals::of(objects);
+        for ((kind, verdict), objects) in totals.by_kind {
+            count(kind, verdict, objects);
+        }
+        for ((namespace, verdict), objects) in totals.by_namespace {
             self.namespace_objects
-                .get_or_create(&[
-                    ("namespace", id.key.namespace().to_owned()),
-                    health(*verdict),
-                ])
-                .inc();
-            for rotation in rotations {
-                self.secrets
-                    .get_or_create(&[("state", rotation.name())])
-                    .inc();
-            }
-            for life in lives {
-                let labels = certificate_labels(&life.uri);
-                let gauge = self.expiration.get_or_create(&labels);
-                if gauge.get() == 0 || life.ends < gauge.get() {
-                    gauge.set(life.ends);
-                    match life.starts {
-                        Some(starts) => _ = self.not_before.get_or_create(&labels).set(starts),
-                        None => _ = self.not_before.remove(&labels),
-                    }
-                }
+                .get_or_create(&[("namespace", namespace.to_owned()), health(verdict)])
+                .set(objects);
+        }
+        for (state, secrets) in totals.by_rotation {
+            self.secrets.get_or_create(&[("state", state)]).set(secrets);
+        }
+        for life in totals.first_to_end.into_values() {
+            let labels = certificate_labels(&life.uri);
+            self.expiration.get_or_create(&labels).set(life.ends);
+            if let Some(starts) = life.starts {
+                self.not_before.get_or_create(&labels).set(starts);
             }
         }
         let mut text = String::new();

@@ -3,6 +3,7 @@
 mod metrics;
 mod readiness;
 mod server;
+mod totals;
 
 use std::io::{IsTerminal, stderr};
 

@@ -16,7 +16,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use kvtls_x509::{BundleFacts, CertInfo};
 
-pub use metrics::ObjectMetrics;
+pub use metrics::{Life, ObjectMetrics};
 pub use record::{Contents, Entry, Note, Record, RotationState};
 pub use report::{Findings, Report};
 
