@@ -16,6 +16,8 @@ use story::Step;
 use world::World;
 
 const SEEDS: Range<u64> = 0..2000;
+/// Those of the long run whose stories none of the above tells.
+const RARE_SEEDS: [u64; 1] = [4014];
 
 /// The first promise that the story breaks.
 fn play(story: &[Step]) -> Result<(), String> {
@@ -78,10 +80,9 @@ fn no_story_breaks_a_promise() {
     }
 }
 
-/// Seeds of the long run that once broke a promise.
 #[test]
 fn nor_do_the_rare_ones() {
-    for seed in [4014] {
+    for seed in RARE_SEEDS {
         assert_eq!(play(&story::seeded(seed)), Ok(()), "seed {seed}");
     }
 }
