@@ -83,6 +83,8 @@ impl Cluster {
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let etcd_flags = vec![
             "--data-dir=data".to_owned(),
+            // The benchmark's largest cluster is past the default of 2 GiB.
+            format!("--quota-backend-bytes={}", 8u64 << 30),
             format!("--listen-client-urls={etcd_url}"),
             format!("--advertise-client-urls={etcd_url}"),
             format!("--listen-peer-urls={peer_url}"),

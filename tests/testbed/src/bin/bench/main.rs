@@ -36,11 +36,10 @@ type Progress = Vec<(Duration, usize)>;
 fn main() {
     let mut arguments = std::env::args().skip(1);
     let binary = arguments.next().expect(
-        "usage: [BASELINE=KVTLS] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation|lease...]",
+        "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation|lease...]",
     );
-    let baseline = std::env::var("BASELINE")
-        .ok()
-        .filter(|path| !path.is_empty());
+    let baselines = std::env::var("BASELINE").unwrap_or_default();
+    let baselines: Vec<_> = baselines.split_whitespace().collect();
     let mut parts: Vec<_> = arguments.collect();
     if parts.is_empty() {
         parts = [
@@ -77,7 +76,7 @@ fn main() {
             continue;
         }
         if part == "lease" {
-            for binary in baseline.iter().chain([&binary]) {
+            for binary in baselines.iter().chain([&binary.as_str()]) {
                 println!("\nA 15-second Lease on a narrow priority level, with {binary}");
                 lease::measure(binary, &leaves);
             }
@@ -90,7 +89,7 @@ fn main() {
         }
         let Ok(size) = part.parse() else {
             assert_eq!(part, "shapes");
-            for binary in baseline.iter().chain([&binary]) {
+            for binary in baselines.iter().chain([&binary.as_str()]) {
                 println!("\nOther shapes, with {binary}");
                 shapes::measure(binary, &leaves);
             }
@@ -102,7 +101,7 @@ fn main() {
             println!(" {binary}");
             scale::measure(binary, size, &leaves, floor.last().unwrap().0)
         };
-        if let Some(baseline) = &baseline {
+        for baseline in &baselines {
             measure(baseline);
         }
         plot::write(size, &floor, &measure(&binary));
@@ -150,9 +149,10 @@ fn follow(operator: &Operator, line: &str, count: usize, began: Instant) -> Prog
         String::new(),
         vec![(Duration::ZERO, 0)],
     );
+    let mut last_line = Instant::now();
     while let Some(&(_, done)) = progress.last().filter(|(_, done)| *done < count) {
         assert!(
-            began.elapsed() < Duration::from_mins(10),
+            last_line.elapsed() < Duration::from_mins(3),
             "stuck at {done} of {count}"
         );
         sleep(Duration::from_millis(20));
@@ -160,7 +160,11 @@ fn follow(operator: &Operator, line: &str, count: usize, began: Instant) -> Prog
         let whole: String = unread
             .drain(..unread.rfind('\n').map_or(0, |end| end + 1))
             .collect();
-        progress.push((began.elapsed(), done + whole.matches(line).count()));
+        let new = whole.matches(line).count();
+        if new > 0 {
+            last_line = Instant::now();
+        }
+        progress.push((began.elapsed(), done + new));
     }
     progress
 }

@@ -11,6 +11,8 @@ use testbed::{Bed, Operator, manifests::HEALTH, pki::Leaf, wait_until};
 use super::{CERTIFICATES, Progress, follow, latency, mebibytes, report};
 
 const SAMPLES: usize = 300;
+/// The operator keeps no more waiting.
+const MAX_EVENTS: usize = 10_000;
 
 pub fn measure(binary: &str, size: usize, leaves: &[Leaf], floor: Duration) -> Progress {
     let bed = super::populated(binary, (0..size).map(super::ingress));
@@ -37,7 +39,7 @@ pub fn measure(binary: &str, size: usize, leaves: &[Leaf], floor: Duration) -> P
             progress.iter().find(|(_, done)| *done > 0).unwrap().0
         ),
     );
-    drain_events(&bed, size);
+    drain_events(&bed, size.min(MAX_EVENTS));
     assert!(
         bed.list("Ingress")
             .iter()
@@ -52,15 +54,28 @@ pub fn measure(binary: &str, size: usize, leaves: &[Leaf], floor: Duration) -> P
         format!("{:.2?}", operator.cpu_time().mul_f64(1000.0 / size as f64)),
     );
 
+    report(
+        "peak memory so far",
+        format!("{:.1} MiB", mebibytes(&operator)),
+    );
+
     let [bare, ours] =
         [Some(&leaves[0]), None].map(|bare| latency::samples(&bed, bare, |count| count < SAMPLES));
     report("two bare writes", latency::summary(&bare));
-    let ratio = latency::p99(&ours).div_duration_f64(latency::p99(&bare));
+    let against_bare = |ours: &[Duration]| {
+        let ratio = latency::p99(ours).div_duration_f64(latency::p99(&bare));
+        format!("{}; {ratio:.2} times bare", latency::summary(ours))
+    };
+    report("a new Ingress to spec.tls", against_bare(&ours));
+    let meanwhile = rotate(&bed, &operator, size, leaves);
     report(
-        "a new Ingress to spec.tls",
-        format!("{}; {ratio:.2} times bare", latency::summary(&ours)),
+        "a new Ingress to spec.tls meanwhile",
+        against_bare(&meanwhile),
     );
-    rotate(&bed, &operator, size, leaves);
+    report(
+        "peak memory so far",
+        format!("{:.1} MiB", mebibytes(&operator)),
+    );
 
     bed.cluster.compact_etcd();
     bed.cluster.restart_api_server();
@@ -94,8 +109,8 @@ fn drain_events(bed: &Bed, count: usize) {
     });
 }
 
-/// A refresh of one Ingress on each certificate makes all the Secrets due at once.
-fn rotate(bed: &Bed, operator: &Operator, size: usize, leaves: &[Leaf]) {
+/// A refresh of one Ingress on each certificate makes all the Secrets due at once. Returns how long new Ingresses waited meanwhile.
+fn rotate(bed: &Bed, operator: &Operator, size: usize, leaves: &[Leaf]) -> Vec<Duration> {
     upload(bed, leaves, 1);
     let began = Instant::now();
     thread::scope(|scope| {
@@ -125,11 +140,8 @@ fn rotate(bed: &Bed, operator: &Operator, size: usize, leaves: &[Leaf]) {
             "rotating every Secret",
             format!("{:.2?}", rotation.join().unwrap()),
         );
-        report(
-            "a new Ingress to spec.tls meanwhile",
-            latency::summary(&meanwhile),
-        );
-    });
+        meanwhile
+    })
 }
 
 fn restart_and_rest(bed: &Bed) {
