@@ -30,6 +30,8 @@ use crate::{
 
 /// The server ends each watch after this long. One that stays silent for longer has lost its connection.
 const WATCH_SECONDS: u32 = 20;
+/// A page is in memory several times over while it is read, and a Secret is far larger than an Ingress.
+const SECRETS_PER_PAGE: u32 = 25;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 const MISSING_CRD_RETRY: Duration = Duration::from_secs(5);
@@ -99,8 +101,13 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
         let name =
             [api_type.plural(), namespace].join(if namespace.is_empty() { "" } else { " in " });
         readiness.expect(&name);
+        let page_size = if api_type == ApiType::Secret {
+            SECRETS_PER_PAGE
+        } else {
+            PAGE_SIZE
+        };
         let config = watcher::Config::default()
-            .page_size(PAGE_SIZE)
+            .page_size(page_size)
             .timeout(WATCH_SECONDS);
         let config = match (api_type, &settings.label_selector) {
             (ApiType::Managed(_), Some(selector)) => config.labels_from(selector),
