@@ -146,7 +146,9 @@ impl Observer<'_> {
         let needs_lookup = if ctx.settings().secret_sync {
             let answer = memory.subscriptions.ask(&ctx.subscriber(object), slot, uri);
             found.problem = answer.problem;
-
+            if let Some(previous) = answer.previous {
+                found.previous = Some(self.candidate(previous).await);
+            }
             if let Some(latest) = answer.latest {
                 found.latest = Some(self.candidate(latest).await);
             }

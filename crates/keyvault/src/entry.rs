@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -53,6 +53,8 @@ struct SharedEntry<T> {
 /// Reads are numbered, so that a refresh can wait for one that started after it was asked for.
 struct State<T> {
     answer: Answer<T>,
+    /// The version before that one, for as long as some Secret's copy keeps it.
+    previous: Weak<T>,
     /// When the vault last gave a value.
     last_read: Option<Timestamp>,
     /// Two listeners of one Gateway are two subscriptions.
@@ -110,6 +112,7 @@ impl<T: Content> Entry<T> {
                 version: None,
                 problem: None,
             },
+            previous: Weak::new(),
             last_read: None,
             subscribers: BTreeMap::new(),
             newcomer: None,
@@ -170,6 +173,10 @@ impl<T> Subscription<T> {
 
     pub fn answer(&self) -> Answer<T> {
         self.entry.shared.state.lock().answer.clone()
+    }
+
+    pub fn previous(&self) -> Option<Arc<T>> {
+        self.entry.shared.state.lock().previous.upgrade()
     }
 
     pub fn refresh(&mut self) {
@@ -304,6 +311,11 @@ impl<T: Content> Poller<T> {
         }
         let to_wake = {
             let mut state = self.shared.state.lock();
+            if let Some((old, new)) = old.version.as_ref().zip(answer.version.as_ref())
+                && !Arc::ptr_eq(old, new)
+            {
+                state.previous = Arc::downgrade(old);
+            }
             (state.answer, state.finished) = (answer, state.started);
             if is_news {
                 state.subscribers.keys().cloned().collect()

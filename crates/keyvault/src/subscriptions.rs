@@ -53,6 +53,8 @@ pub struct KeptVersion {
 #[derive(Default)]
 pub struct Answer {
     pub latest: Option<KeptVersion>,
+    /// What was the latest before, while a renewal is on its way to the Secrets.
+    pub previous: Option<KeptVersion>,
     pub problem: Option<Problem>,
     pub copy: Option<KeptVersion>,
     pub by_id: Vec<(String, Result<KeptVersion, Problem>)>,
@@ -233,8 +235,8 @@ impl ForSecret {
         });
         Answer {
             latest: answer.version.map(kept),
+            previous: latest.previous().map(kept),
             problem: answer.problem,
-
             copy: None,
             by_id: by_id.collect(),
         }

@@ -109,7 +109,8 @@ pub struct VaultSlot {
     /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
     pub latest: Option<Candidate>,
     pub problem: Option<Problem>,
-
+    /// What was the latest before, if we still have it. It is only for comparing, since it may have been disabled.
+    pub previous: Option<Candidate>,
     /// What we last put in the Secret. It stands in for one that someone has since deleted or damaged.
     pub copy: Option<Candidate>,
     /// The vault's answers for the other versions that the last reconcile asked for.

@@ -18,7 +18,7 @@ use crate::{
     plan::{PlanInputs, Planner},
     problem::{VaultFailure, VaultProblem},
     resources::{BundleTarget, CertManagerCertificate, ObjectId, Secret, UnopenedSecret},
-    rollout::Mark,
+    rollout::{Mark, Precedents},
     settings::Settings,
     source::{CertificateUri, Source},
 };
@@ -63,6 +63,7 @@ pub(super) struct Scene {
     pub is_orphaned: bool,
     pub borrowers: Vec<ObjectId>,
     pub now: Now,
+    pub precedents: Precedents,
     latest: Option<Arc<Version>>,
     /// Oldest first, each with whether it is enabled.
     versions: Vec<(Arc<Version>, bool)>,
@@ -124,6 +125,7 @@ impl Scene {
                 wall: Timestamp::try_from(testbed::pki::start()).unwrap(),
                 monotonic: testbed::some_instant(),
             },
+            precedents: Precedents::default(),
             latest: None,
             versions: Vec::new(),
             reads: Vec::new(),
@@ -450,8 +452,13 @@ impl Scene {
                                 )
                             })
                             .collect(),
+                        previous: self
+                            .versions
+                            .iter()
+                            .nth_back(1)
+                            .map(|(version, _)| candidate(uri, version)),
+                        precedents: self.precedents.clone(),
                         served: self.served.clone(),
-
                         is_orphaned: self.is_orphaned,
                         ..in_cluster(&slot.secret)
                     }

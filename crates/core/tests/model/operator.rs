@@ -33,6 +33,7 @@ pub struct Operator {
     memories: BTreeMap<Name, Memory>,
     /// The vault cache keeps it through an outage.
     last_read: Option<Candidate>,
+    read_before: Option<Candidate>,
     /// For a few seconds to pass, as before a Secret is deleted.
     pub is_waiting: bool,
 }
@@ -53,6 +54,7 @@ impl Operator {
             rollouts,
             memories: BTreeMap::new(),
             last_read: None,
+            read_before: None,
             is_waiting: false,
         }
     }
@@ -149,7 +151,12 @@ impl Operator {
         };
         let newest = vault.read(None);
         if !vault.is_down {
-            self.last_read = newest.clone().ok();
+            let old = std::mem::replace(&mut self.last_read, newest.clone().ok());
+            if let Some((old, new)) = old.zip(self.last_read.as_ref())
+                && old.version.id != new.version.id
+            {
+                self.read_before = Some(old);
+            }
         }
         for slot in &plan.slots {
             let (copy, reads) = memory
@@ -160,6 +167,7 @@ impl Operator {
             let mut found = VaultSlot {
                 secret: inspect(&slot.secret),
                 latest: self.last_read.clone(),
+                previous: self.read_before.clone(),
                 problem: newest.clone().err(),
                 by_id: reads
                     .into_iter()

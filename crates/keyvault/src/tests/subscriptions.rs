@@ -196,3 +196,15 @@ async fn each_value_of_the_refresh_annotation_is_one_read() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_previous_version_is_offered_only_while_a_copy_keeps_it() {
+    let mut scene = Scene::serving().await;
+    let first = scene.azure.newest();
+    scene.azure.upload();
+    pass(2.0 * INTERVAL.as_secs_f64()).await;
+    for expected in [first, None] {
+        let previous = scene.reconcile(&[]).1.unwrap().previous;
+        assert_eq!(previous.map(|kept| kept.version.id.clone()), expected);
+    }
+}
