@@ -188,6 +188,12 @@ impl Observer<'_> {
         }
         found.sharing = sharers::observe(object, slot, stored.as_deref(), ctx).await?;
         found.secret = self.inspect(stored, &found).await;
+        let is_pinned = decide::secret::versions(name, &found, &memory.state)
+            .pin
+            .is_some();
+        if memory.subscriptions.predates_a_resume(name, is_pinned) {
+            (found.latest, found.problem) = (None, None);
+        }
         found.borrowers = ctx.borrowers_of(&self.key(name), &object.id);
         found.neighbour_at_risk = self.neighbour_at_risk(&found).await?;
         if let Some(sighting) = found.sighting(self.key(name), uri) {

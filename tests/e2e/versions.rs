@@ -122,6 +122,29 @@ fn one_rollback_brings_forty_namespaces_back_and_outlasts_all_that_follows() {
 }
 
 #[test]
+fn a_resume_straight_after_the_fix_is_uploaded_does_not_pass_through_the_bad_version() {
+    let bed = own_bed();
+    let good = bed.azure.issue("web", &[HOST]);
+    let _operator = bed.operator(&["--poll-interval=1h"]);
+    bed.create(&ingress("web", &[HOST]).managed("web"));
+    bed.wait_for_secret(SECRET, &good);
+    let wrong = bed.azure.issue("web", &[HOST]);
+    kvtls(&bed, "refresh ingress/web").ok();
+    assert!(bed.holds(SECRET, &wrong));
+    kvtls(&bed, "rollback ingress/web").ok();
+
+    let mended = bed.azure.issue("web", &[HOST]);
+    let mut changes = bed.watch("Secret");
+    let printed = kvtls(&bed, "resume ingress/web").ok();
+    assert!(
+        printed.contains(&bed.azure.versions("web")[2][..8]),
+        "{printed}"
+    );
+    let next = changes.find(|secret| manifests::leaf_in(secret) != good.der());
+    assert_eq!(manifests::leaf_in(&next.unwrap()), mended.der());
+}
+
+#[test]
 fn rights_in_one_namespace_are_enough_there_and_no_use_elsewhere() {
     let bed = bed();
     let other = bed.neighbour();

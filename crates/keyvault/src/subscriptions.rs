@@ -41,6 +41,16 @@ struct ForSecret {
     copy: Option<(Identity, KeptVersion)>,
     /// To the other versions that the decision asked for, such as a pinned one.
     by_id: Vec<Subscription>,
+    pin: Pin,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Pin {
+    #[default]
+    None,
+    Set,
+    /// The vault has yet to answer since.
+    JustEnded,
 }
 
 #[derive(Clone)]
@@ -116,6 +126,19 @@ impl Subscriptions {
         };
         answer.copy = secret.copy.as_ref().map(|(_, copy)| copy.clone());
         answer
+    }
+
+    /// Whether the answer so far is from before the Secret's pin ended. People upload a fix and resume at once, and the
+    /// cache would then still give the version that they rolled back from. So the vault is asked again.
+    pub fn predates_a_resume(&mut self, secret: &str, is_pinned: bool) -> bool {
+        let secret = self.for_secret(secret);
+        if is_pinned {
+            secret.pin = Pin::Set;
+        } else if let (Pin::Set, Some(latest)) = (secret.pin, &mut secret.latest) {
+            latest.refresh();
+            secret.pin = Pin::JustEnded;
+        }
+        secret.pin == Pin::JustEnded
     }
 
     /// Returns a reason to come back if there is something new to go by already.
@@ -203,6 +226,7 @@ impl ForSecret {
             self.latest = None;
             self.by_id.clear();
             self.refresh = None;
+            self.pin = Pin::None;
             self.latest = Some(subscriber.vaults.subscribe(
                 &identity?,
                 uri,
@@ -223,6 +247,9 @@ impl ForSecret {
             self.by_id.iter_mut().for_each(Subscription::refresh);
         }
         self.refresh = refresh;
+        if self.pin == Pin::JustEnded && !latest.is_refreshing() {
+            self.pin = Pin::None;
+        }
         let answer = latest.answer();
         // The entry's URI, which thousands may share, and not the plan's own.
         let kept = |version| KeptVersion {

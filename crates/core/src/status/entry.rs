@@ -162,7 +162,8 @@ impl SecretStatus {
                         .as_deref()
                         .is_none_or(|recorded| recorded == &**pin)
             }
-            _ => !recorded.is_pinned(),
+            // A resume shows once the vault has answered, since `kvtls resume` then says which version it led to.
+            _ => !recorded.is_pinned() || !is_in_an_outage,
         };
         let holds_the_same = recorded.serving == self.contents()
             || recorded.serving.is_from_elsewhere() && self.contents().is_from_elsewhere();
