@@ -45,6 +45,12 @@ fn it_passes_a_right_installation_and_names_the_cause_and_fix_of_each_broken_one
     // As `helm test` runs it.
     let hooks = parse(&chart::helm(&bed, &["get", "hooks", "kvtls"]).ok());
     let pod = hooks.iter().find(|hook| hook["kind"] == "Pod").unwrap();
+    // No webhook gives that pod a token here. Once it has finished, that says nothing of the operator's.
+    bed.create(pod);
+    fails(doctor(), "identity", &["webhook"]);
+    let finished = json!({"status": {"phase": "Succeeded"}});
+    bed.patch("Pod", "kvtls-doctor/status", &finished);
+    doctor().ok();
     let in_the_pod = || bed.as_pod(&json!({"spec": {"template": pod}}));
     fails(
         run(&mut in_the_pod(), ""),

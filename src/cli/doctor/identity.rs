@@ -77,7 +77,10 @@ impl Patient<'_> {
                     .any(|container| variable(container, TOKEN_FILE).is_some()),
             )
         };
-        let filter = ListParams::default().labels(&selector.join(","));
+        // The pod of an earlier `helm test` has the same labels.
+        let filter = ListParams::default()
+            .labels(&selector.join(","))
+            .fields("status.phase!=Succeeded,status.phase!=Failed");
         let subject = format!(
             "system:serviceaccount:{}:{}",
             self.namespace(),
