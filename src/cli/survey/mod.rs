@@ -118,11 +118,11 @@ pub(super) fn left_out<'a>(objects: impl Iterator<Item = &'a Listed>) -> Option<
     match others.count() {
         0 => None,
         1 => Some(
-            "1 object with TLS is left out, since kvtls does not manage it. --all takes it in."
+            "1 object with TLS is left out, since kvtls does not manage it. Add --all to include it."
                 .to_owned(),
         ),
         count => Some(format!(
-            "{count} objects with TLS are left out, since kvtls does not manage them. --all takes them in."
+            "{count} objects with TLS are left out, since kvtls does not manage them. Add --all to include them."
         )),
     }
 }

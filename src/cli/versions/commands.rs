@@ -250,7 +250,7 @@ impl Change {
         fan_out.finish().await?;
         if command.pins() && certificate.is_none() && !self.dry_run {
             output::remark(
-                "This pin is for these Secrets and their namespace. The lasting way is a version at the end of the URI, and -A pins the whole cluster.",
+                "Only these Secrets are pinned. A proxy that pools certificates, as Traefik does, may still serve another Secret's version. To pin them all, use --certificate with -A.",
             );
         }
         Ok(ExitCode::SUCCESS)

@@ -71,7 +71,7 @@ impl ServedInstead {
                 "give both objects the same source, or take the host or that certificate out of the other"
             }
             Self::EarlierVersion(_) => {
-                "that proxy has not loaded the new Secret, so read its log, and restart it"
+                "look for another Secret that still holds it, since a proxy may pool certificates; if there is none, read the proxy's log, and restart it"
             }
             Self::Default(_) => {
                 "the proxy has not taken up this object or its Secret, so check the class, and read the proxy's log"
