@@ -22,13 +22,18 @@ impl Prometheus {
         });
         fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
         fs::write(folder.join("rules.yaml"), rules.to_string()).unwrap();
-        let listen = format!("--web.listen-address=127.0.0.1:{port}");
+        // Debian's build has the system's own paths as its defaults.
+        let flags = [
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
+            &format!("--web.listen-address=127.0.0.1:{port}"),
+        ];
         let client = reqwest::blocking::Client::builder()
             .no_proxy()
             .tls_certs_only([]);
         Self {
             port,
-            process: Process::start(tool("prometheus").current_dir(&folder).arg(listen)),
+            process: Process::start(tool("prometheus").current_dir(&folder).args(flags)),
             client: client.build().unwrap(),
         }
     }
