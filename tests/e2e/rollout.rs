@@ -256,7 +256,7 @@ fn a_pin_of_one_namespace_outlasts_its_ingress_and_goes_no_further() {
     teams
         .home()
         .cli(&["rollback", "ingress/web"])
-        .complains("a version at the end of the URI")
+        .complains("To pin them all, use --certificate with -A")
         .ok();
     teams.remove(0);
     teams.deploy(0);
