@@ -42,7 +42,7 @@ pub use process::{Process, Run, free_port, run, scratch, tool};
 pub use prometheus::Prometheus;
 pub use rest::{Api, Refusal};
 pub use traefik::{OpensslClient, Traefik, Visitor};
-pub use wait::{holds_for, wait_eq, wait_for, wait_until, with_enough_time};
+pub use wait::{holds_for, set_wait_limit, wait_eq, wait_for, wait_until, with_enough_time};
 
 /// A path in the project.
 pub fn project(path: &str) -> PathBuf {

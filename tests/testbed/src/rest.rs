@@ -29,6 +29,7 @@ impl Api {
         let client = Client::builder()
             .no_proxy()
             .tls_certs_only([root])
+            .timeout(crate::wait::limit())
             .build()
             .unwrap();
         Self {

@@ -2,18 +2,28 @@
 
 use std::{
     fmt::Debug,
+    sync::OnceLock,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-const LIMIT: Duration = Duration::from_secs(60);
+static LIMIT: OnceLock<Duration> = OnceLock::new();
 const POLL: Duration = Duration::from_millis(40);
+
+/// For a program whose clusters are far larger than a test's. Call it before anything waits.
+pub fn set_wait_limit(limit: Duration) {
+    LIMIT.set(limit).expect("nothing has waited yet");
+}
+
+pub(crate) fn limit() -> Duration {
+    *LIMIT.get_or_init(|| Duration::from_secs(60))
+}
 
 fn poll<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     loop {
         match check() {
-            None if began.elapsed() < LIMIT => sleep(POLL),
+            None if began.elapsed() < limit() => sleep(POLL),
             result => return result,
         }
     }

@@ -28,6 +28,18 @@ use testbed::{
     pki::Leaf,
 };
 
+const USAGE: &str =
+    "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation|lease...]";
+const DEFAULT_PARTS: [&str; 8] = [
+    "1000",
+    "10000",
+    "shapes",
+    "hogs",
+    "probe",
+    "survey",
+    "revocation",
+    "lease",
+];
 const CERTIFICATES: usize = 100;
 
 /// How many objects were done at each moment.
@@ -35,76 +47,65 @@ type Progress = Vec<(Duration, usize)>;
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
-    let binary = arguments.next().expect(
-        "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation|lease...]",
-    );
+    let binary = arguments.next().expect(USAGE);
     let baselines = std::env::var("BASELINE").unwrap_or_default();
     let baselines: Vec<_> = baselines.split_whitespace().collect();
     let mut parts: Vec<_> = arguments.collect();
     if parts.is_empty() {
-        parts = [
-            "1000",
-            "10000",
-            "shapes",
-            "hogs",
-            "probe",
-            "survey",
-            "revocation",
-            "lease",
-        ]
-        .map(str::to_owned)
-        .into();
+        parts = DEFAULT_PARTS.map(str::to_owned).into();
     }
+    testbed::set_wait_limit(Duration::from_mins(10));
     // RSA, as most bought certificates are. Its keys are the largest and the slowest to check.
     let leaves: Vec<_> = (0..CERTIFICATES)
         .map(|_| Leaf::rsa(&["*.example.com"]))
         .collect();
     for part in parts {
-        if part == "hogs" {
+        measure(&part, &binary, &baselines, &leaves);
+    }
+}
+
+fn measure(part: &str, binary: &str, baselines: &[&str], leaves: &[Leaf]) {
+    let all_binaries = baselines.iter().chain([&binary]);
+    match part {
+        "hogs" => {
             println!("\nA new or restored Secret, beside a namespace with");
-            fairness::measure(&binary, &leaves[0]);
-            continue;
+            fairness::measure(binary, &leaves[0]);
         }
-        if part == "survey" {
+        "survey" => {
             println!("\nstatus --all -A");
-            survey::measure(&binary, &leaves);
-            continue;
+            survey::measure(binary, leaves);
         }
-        if part == "revocation" {
+        "revocation" => {
             println!("\n1,000 Ingresses on ten certificates of one CA");
-            revocation::measure(&binary, &leaves[0]);
-            continue;
+            revocation::measure(binary, &leaves[0]);
         }
-        if part == "lease" {
-            for binary in baselines.iter().chain([&binary.as_str()]) {
-                println!("\nA 15-second Lease on a narrow priority level, with {binary}");
-                lease::measure(binary, &leaves);
-            }
-            continue;
-        }
-        if part == "probe" {
+        "probe" => {
             println!("\nThe probe");
-            probe::measure(&binary, &leaves[0]);
-            continue;
+            probe::measure(binary, &leaves[0]);
         }
-        let Ok(size) = part.parse() else {
-            assert_eq!(part, "shapes");
-            for binary in baselines.iter().chain([&binary.as_str()]) {
-                println!("\nOther shapes, with {binary}");
-                shapes::measure(binary, &leaves);
+        "lease" => {
+            for binary in all_binaries {
+                println!("\nA 15-second Lease on a narrow priority level, with {binary}");
+                lease::measure(binary, leaves);
             }
-            continue;
-        };
-        println!("\n{size} Ingresses on {CERTIFICATES} certificates");
-        let floor = floor::best(&binary, size, &leaves);
-        let measure = |binary: &str| {
-            println!(" {binary}");
-            scale::measure(binary, size, &leaves, floor.last().unwrap().0)
-        };
-        for baseline in &baselines {
-            measure(baseline);
         }
-        plot::write(size, &floor, &measure(&binary));
+        "shapes" => {
+            for binary in all_binaries {
+                println!("\nOther shapes, with {binary}");
+                shapes::measure(binary, leaves);
+            }
+        }
+        size => {
+            let size = size.parse().expect(USAGE);
+            println!("\n{size} Ingresses on {CERTIFICATES} certificates");
+            let floor = floor::best(binary, size, leaves);
+            let mut progress = Progress::new();
+            for binary in all_binaries {
+                println!(" {binary}");
+                progress = scale::measure(binary, size, leaves, floor.last().unwrap().0);
+            }
+            plot::write(size, &floor, &progress);
+        }
     }
 }
 
