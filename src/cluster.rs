@@ -1,4 +1,5 @@
-//! Requests to the API server. Each has a deadline, and none is retried here: callers know better when to try again.
+//! Requests to the API server. Each has a deadline. The operator's are not retried here: its callers know better when
+//! to try again.
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,6 +38,8 @@ pub(crate) const FORBIDDEN: &str = "RBAC does not let you read that";
 pub(crate) struct Cluster {
     config: Config,
     deadline: Duration,
+    /// How often a request is sent again after a 429.
+    retries: u32,
     client: Mutex<Arc<Client>>,
 }
 
@@ -107,12 +110,21 @@ impl Cluster {
             client: Mutex::new(Arc::new(Client::try_from(config.clone())?)),
             config,
             deadline: DEADLINE,
+            retries: 0,
         })
     }
 
     pub(crate) fn with_deadline(self, deadline: Duration) -> Self {
         Self {
             deadline: deadline.min(DEADLINE),
+            ..self
+        }
+    }
+
+    /// For a command, which has no queue to put its work back in. A request that got a 429 was not carried out.
+    pub(crate) fn waiting_out_throttling(self) -> Self {
+        Self {
+            retries: 10,
             ..self
         }
     }
@@ -315,9 +327,23 @@ impl Cluster {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        for _ in 0..self.retries {
+            let wait = match self.send_once(request.clone()).await {
+                Err(ApiError::Throttled(wait)) => wait,
+                result => return result,
+            };
+            tokio::time::sleep(with_jitter(wait)).await;
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once<T: DeserializeOwned>(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<T, ApiError> {
         let client = self.client.lock().clone();
-        let reply = exchange(&client, request.map_err(kube::Error::BuildRequest)?);
-        match tokio::time::timeout(self.deadline, reply).await {
+        match tokio::time::timeout(self.deadline, exchange(&client, request)).await {
             Ok(result) => result,
             Err(_) => {
                 self.replace(&client);
@@ -395,6 +421,11 @@ async fn exchange<T: DeserializeOwned>(
         return Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into());
     }
     Ok(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?)
+}
+
+/// Requests that were turned away together must not all come back together.
+pub(crate) fn with_jitter(retry_after: Duration) -> Duration {
+    retry_after.mul_f32(1.0 + fastrand::f32())
 }
 
 fn path(api_type: ApiType, namespace: &str) -> Path {

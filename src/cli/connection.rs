@@ -76,6 +76,6 @@ impl Connection {
     }
 
     pub(super) async fn open(&self) -> Result<Cluster, Failure> {
-        Ok(Cluster::new(self.config().await?)?)
+        Ok(Cluster::new(self.config().await?)?.waiting_out_throttling())
     }
 }

@@ -23,7 +23,7 @@ use super::{
     Context, RESYNC, apply::apply, commit::commit, hosts, memory::ObjectMemory, observe,
     queue::Priority,
 };
-use crate::cluster::ApiError;
+use crate::cluster::{ApiError, with_jitter};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -145,9 +145,8 @@ pub(super) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
 
 /// What the Controller calls when [`run`] fails.
 pub(super) fn error_policy(object: Arc<Object>, error: &Error, ctx: Arc<Context>) -> Action {
-    // Those that were turned away together must not all come back together.
     if let Cause::Api(ApiError::Throttled(wait)) = error.cause {
-        return Action::requeue(wait.mul_f32(1.0 + fastrand::f32()));
+        return Action::requeue(with_jitter(wait));
     }
     let is_a_lost_race = matches!(&error.cause, Cause::Api(error) if error.is_stale());
     if !is_a_lost_race {

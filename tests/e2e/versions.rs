@@ -1,5 +1,7 @@
 //! History, pins, approvals and disabled versions: docs/incidents.md, as a person would follow it.
 
+use std::time::Duration;
+
 use testbed::forge::Draft;
 
 use crate::prelude::*;
@@ -343,5 +345,37 @@ fn with_no_operator_a_command_says_that_nothing_followed() {
         result.code == Some(1) && result.stderr.contains("has not followed"),
         "{}",
         result.stderr
+    );
+}
+
+#[test]
+fn a_rollback_reaches_every_secret_though_the_api_server_turns_requests_away() {
+    let bed = own_bed();
+    let secrets: Vec<_> = (0..16)
+        .map(|number| {
+            let name = format!("web-{number}");
+            bed.create(&ingress(&name, &[&format!("{name}.example.com")]).managed("web"));
+            format!("keyvault-{name}")
+        })
+        .collect();
+    let _operator = bed.operator(&[]);
+    let [good, _bad] = [(); 2].map(|()| {
+        let leaf = bed.azure.issue("web", WILDCARD);
+        secrets
+            .iter()
+            .for_each(|secret| bed.wait_for_secret(secret, &leaf));
+        leaf
+    });
+    congestion::narrow(&bed, 2);
+    congestion::slow_secrets(&bed, Duration::from_millis(500));
+
+    // The admin is exempt from priority and fairness.
+    let rollback = ["rollback", "--certificate", "shop/web"];
+    run(bed.kvtls("kvtls-b").args(rollback), "").ok();
+    assert!(secrets.iter().all(|secret| bed.holds(secret, &good)));
+    assert!(
+        bed.writes()
+            .iter()
+            .any(|write| write.user == "kvtls-b" && write.code == 429)
     );
 }
