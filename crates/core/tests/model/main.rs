@@ -17,7 +17,7 @@ use world::World;
 
 const SEEDS: Range<u64> = 0..2000;
 /// Those of the long run whose stories none of the above tells.
-const RARE_SEEDS: [u64; 1] = [4014];
+const RARE_SEEDS: [u64; 3] = [4014, 31823, 35258];
 
 /// The first promise that the story breaks.
 fn play(story: &[Step]) -> Result<(), String> {

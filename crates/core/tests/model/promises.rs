@@ -153,8 +153,14 @@ impl Promises {
         let mut others = self.secrets.iter().filter(|(key, secret)| {
             key.namespace() != namespace && secret.versions.source.is_some()
         });
-        let changed = others.find(|(key, before)| {
-            world.cluster.secret(key).map(contents) != Some(contents(before))
+        // After a rename, the old Secret goes when its new one is first filled.
+        let has_a_successor = |key: &Key| {
+            let mut keys = world.cluster.secrets().keys();
+            keys.any(|new| new.namespace() == key.namespace() && !self.secrets.contains_key(new))
+        };
+        let changed = others.find(|(key, before)| match world.cluster.secret(key) {
+            Some(after) => contents(after) != contents(before),
+            None => !has_a_successor(key),
         });
         changed.map_or(Ok(()), |(key, _)| Err(format!("it changed Secret {key}")))
     }
@@ -193,6 +199,19 @@ impl Promises {
         let exposed = self.served.iter().filter(|(_, served)| is_revoked(served));
         self.undefended
             .extend(exposed.map(|(name, _)| name.namespace));
+        // An approval that waited for the end of an outage is followed and overtaken within one step.
+        for name in world.cluster.objects.keys() {
+            let history = world
+                .served(*name)
+                .map(|(secret, _)| secret.versions.history.entries());
+            let mut ids = history
+                .into_iter()
+                .flatten()
+                .map(|entry| entry.of.version.as_str());
+            if ids.any(|id| self.approved.contains(id) && world.vault.is_revoked(id)) {
+                self.undefended.insert(name.namespace);
+            }
+        }
         if let (Step::Plant(namespace), true) = (step, world.vault.first().is_some_and(is_revoked))
         {
             self.undefended.insert(namespace);
