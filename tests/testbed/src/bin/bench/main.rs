@@ -54,7 +54,7 @@ fn main() {
     if parts.is_empty() {
         parts = DEFAULT_PARTS.map(str::to_owned).into();
     }
-    testbed::set_wait_limit(Duration::from_mins(10));
+    testbed::set_wait_limit(Duration::from_mins(20));
     // RSA, as most bought certificates are. Its keys are the largest and the slowest to check.
     let leaves: Vec<_> = (0..CERTIFICATES)
         .map(|_| Leaf::rsa(&["*.example.com"]))

@@ -27,26 +27,23 @@ pub fn measure(binary: &str, leaf: &Leaf) {
         ("with 10,000 probed hosts", &[&*probe]),
     ] {
         let operator = Operator::spawn(&mut super::command(&bed, flags));
+        // Each host's first result wakes its object, so this waits for the whole first round.
         operator.settle();
         let (writes, cpu, began) = (
             bed.cluster.writes("").len(),
             operator.cpu_time(),
             Instant::now(),
         );
-        let served = || {
-            operator
-                .metric(r#"kvtls_probed_hosts{result="served"}"#)
-                .unwrap()
-        };
-        let before = served();
         sleep(Duration::from_secs(30));
         let share = 100.0 * (operator.cpu_time() - cpu).div_duration_f64(began.elapsed());
-        let rate = (served() - before) / began.elapsed().as_secs_f64();
+        let served = operator
+            .metric(r#"kvtls_probed_hosts{result="served"}"#)
+            .unwrap();
         let writes = bed.cluster.writes("").len() - writes;
         report(
             &format!("at rest {what}"),
             format!(
-                "{share:.2}% of a core, {:.1} MiB, {writes} writes, {rate:.1} handshakes a second",
+                "{share:.2}% of a core, {:.1} MiB, {writes} writes, {served} hosts found served",
                 mebibytes(&operator)
             ),
         );
