@@ -226,7 +226,12 @@ fn a_held_version_stays_held_for_a_new_namespace_a_new_ingress_and_a_restore() {
         if is_paused {
             teams.for_all("pause", &[]).ok();
         }
+        traefik.wait_to_serve(&teams.host(0), &good);
         teams.remove(0);
+        // Otherwise the visitor could start on the old Secret, and then see it go.
+        wait_until("Traefik to drop the host", || {
+            traefik.handshake(&teams.host(0)).is_err()
+        });
         teams.deploy(0);
         teams.starts_on(0, &good);
         traefik.wait_to_serve(&teams.host(0), &good);
