@@ -7,7 +7,7 @@ THREADS ?= 6
 OUTSIDE_DATA := $(addprefix ../shared/,health keyvault oddities renewals)
 TEST_FLAGS := --test-threads $(THREADS) $(if $(filter-out $(wildcard $(OUTSIDE_DATA)),$(OUTSIDE_DATA)),,--include-ignored)
 SEEDS ?= 1..20
-RELEASED ?= 8ec09f6 8651c9c
+RELEASED ?= 8ec09f6 8651c9c 1551a7c
 CHAINS ?= 3000
 FUZZ_SECONDS ?= 180
 

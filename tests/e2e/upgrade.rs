@@ -14,6 +14,11 @@ fn format_2_is_taken_over_with_a_pin_a_hold_and_a_refusal_in_place() {
     take_over(include_str!("stored/format-2.json"));
 }
 
+#[test]
+fn format_3_is_taken_over_and_its_pin_and_hold_stand_for_a_new_namespace() {
+    take_over(include_str!("stored/format-3.json"));
+}
+
 fn take_over(recording: &str) {
     let recording: Recording = serde_json::from_str(recording).unwrap();
     let bed = upgrade::bed(KVTLS);

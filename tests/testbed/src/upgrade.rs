@@ -3,7 +3,7 @@
 //! `make upgrade` runs both binaries. `make test` starts from a [`Recording`] of what the release stored.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::Path,
 };
 
@@ -16,7 +16,7 @@ use crate::{
     manifests::{
         self, CERT_MANAGER, Edit, HEALTH, MANAGED, OVERRIDES, gateway, ingress, vault_listener,
     },
-    pki::DAY,
+    pki::{DAY, Leaf},
     run, wait_eq, wait_until,
 };
 
@@ -34,7 +34,8 @@ const RELEASE_KINDS: [&str; 6] = [
     "Deployment",
 ];
 /// Owners come before what they own.
-const STORED_KINDS: [&str; 6] = [
+const STORED_KINDS: [&str; 7] = [
+    "ConfigMap",
     "Ingress",
     "Gateway",
     "ListenerSet",
@@ -51,6 +52,9 @@ pub struct Recording {
     /// What the vault gets after the upgrade, from the same authorities.
     renewals: Vec<Stored>,
     objects: Vec<Value>,
+    /// By the name of its Ingress and its vault, the older version that the whole cluster is kept on.
+    #[serde(default)]
+    kept_on: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -98,6 +102,12 @@ pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
         wait_eq(|| bed.annotation(kind, name, HEALTH), verdict);
     }
     versions.extend(start_incidents(bed, &root));
+    // The role for pinning the cluster came with format 3, as did shared Secrets.
+    let mut kept_on = BTreeMap::new();
+    if chart.join("templates/pin-role.yaml").exists() {
+        share_and_adopt(bed, &root);
+        kept_on = keep_the_cluster_back(bed, &root, &mut versions);
+    }
     operator.settle();
     let is_ours =
         |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/name"] == "kvtls";
@@ -116,6 +126,7 @@ pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
             versions,
             renewals,
             objects,
+            kept_on,
         },
     )
 }
@@ -155,6 +166,77 @@ fn start_incidents(bed: &Bed, root: &Cert) -> Vec<Stored> {
     refuse(bed);
     bed.wait_for_event("refused", "CertificateUnavailable", "403");
     versions
+}
+
+fn share_and_adopt(bed: &Bed, root: &Cert) {
+    let theirs = lasting(Draft::leaf(&HOSTS[1..2]))
+        .issued_by(root)
+        .with(&[root]);
+    bed.create(&manifests::tls_secret("adopted", &theirs).annotated("kvtls.dev/adopt", "true"));
+    let adopter = ingress("adopter", &HOSTS[1..2]).with_tls("adopted", &HOSTS[1..2]);
+    for (object, certificate, secret) in [
+        (ingress("sharer-a", &HOSTS[..1]), "web", "shared"),
+        (ingress("sharer-b", &HOSTS[..1]), "web", "shared"),
+        (adopter, "cross", "adopted"),
+    ] {
+        let created = bed.create(
+            &object
+                .managed(certificate)
+                .annotated("kvtls.dev/secret-name", secret),
+        );
+        wait_eq(
+            || bed.health(created["metadata"]["name"].as_str().unwrap()),
+            "Healthy",
+        );
+    }
+}
+
+/// Leaves a rollback with `-A` in force, and a hold of a version that is in date. Both are in the rollout record.
+fn keep_the_cluster_back(
+    bed: &Bed,
+    root: &Cert,
+    versions: &mut Vec<Stored>,
+) -> BTreeMap<String, String> {
+    let mut kept_on = BTreeMap::new();
+    for name in ["rolled-back", "unsound"] {
+        let (host, certificate) = (format!("{name}.example.com"), format!("{name}/web"));
+        let draft = || Draft::leaf(&[&host]).valid(-DAY, 29 * 365 * DAY);
+        let mut upload = |leaf: &Leaf| {
+            let (certificate, value) = (certificate.clone(), leaf.pem());
+            let id = bed.azure.store(&certificate, &value);
+            versions.push(Stored {
+                certificate,
+                id: id.clone(),
+                value,
+            });
+            id
+        };
+        kept_on.insert(
+            name.to_owned(),
+            upload(&draft().issued_by(root).with(&[root])),
+        );
+        bed.create(&ingress(name, &[&host]).managed(&certificate));
+        wait_eq(|| bed.health(name), "Healthy");
+        if name == "unsound" {
+            upload(&draft().self_signed().with(&[]));
+            wait_until("the hold to be recorded", || {
+                bed.get("ConfigMap", "kvtls-rollout")["data"]["unsound.web.last-good"].is_string()
+            });
+        } else {
+            let bad = draft().issued_by(root).with(&[root]);
+            upload(&bad);
+            bed.wait_for_secret(&format!("keyvault-{name}"), &bad);
+            bed.cli(&[
+                "rollback",
+                "--certificate",
+                &certificate,
+                "-A",
+                "--reason=old phones",
+            ])
+            .ok();
+        }
+    }
+    kept_on
 }
 
 fn refuse(bed: &Bed) {
@@ -330,6 +412,10 @@ fn start(bed: &Bed) -> Operator {
 }
 
 impl Recording {
+    fn has_an_incident(&self, ingress: &str) -> bool {
+        INCIDENTS.iter().any(|(name, _)| *name == ingress) || self.kept_on.contains_key(ingress)
+    }
+
     /// Puts it all into an empty cluster and vault. Objects get new UIDs there, so owner references are made to follow.
     pub fn restore(&self, bed: &Bed) {
         for version in &self.versions {
@@ -390,7 +476,7 @@ impl Recording {
         operator.settle();
         bed.azure.wait_for_reads("web", 3);
         let is_unwell = |name: &str| {
-            INCIDENTS.iter().any(|(incident, _)| *incident == name)
+            self.has_an_incident(name)
                 || verdicts_before
                     .get(name)
                     .is_some_and(|verdict| verdict != "Healthy")
@@ -425,9 +511,7 @@ impl Recording {
             let version = &secret["metadata"]["annotations"]["kvtls.dev/version"];
             let name = secret["metadata"]["name"].as_str().unwrap();
             version.is_null()
-                || INCIDENTS
-                    .iter()
-                    .any(|(incident, _)| name.ends_with(incident))
+                || self.has_an_incident(name.trim_start_matches("keyvault-"))
                 || self.renewals.iter().any(|renewal| *version == renewal.id)
         };
         wait_until("every Secret to rotate", || {
@@ -438,6 +522,20 @@ impl Recording {
         assert_eq!(verdicts(), verdicts_before);
         for binary in command_lines {
             assert_commands_work(bed, binary);
+        }
+
+        let newcomer = bed.neighbour();
+        for (name, version) in &self.kept_on {
+            let host = format!("{name}.example.com");
+            newcomer.create(&ingress(name, &[&host]).managed(&format!("{name}/web")));
+            wait_eq(|| newcomer.health(name), "Healthy");
+            for bed in [bed, &newcomer] {
+                let secret = format!("keyvault-{name}");
+                assert_eq!(
+                    bed.annotation("Secret", &secret, "kvtls.dev/version"),
+                    *version
+                );
+            }
         }
 
         // There is no garbage collector here, so this is the work of the release's finalizer.
