@@ -32,7 +32,7 @@ managedIdentity: false
 accessPolicy:
   # Which namespaces may use which certificates. Both take globs. Everything else is refused.
   #   - namespaces: [shop, "team-*"]
-  #     certificates: ["shop-vault/web-*", "kv-{namespace}/*"]
+  #     certificates: ["shop-vault/web-*", "kv-{namespace}/*", "shared/{namespace}--*"]
   rules: []
   # Accept that whoever can write an Ingress can obtain any key that the operator can read.
   allowAll: false

@@ -11,12 +11,18 @@ use crate::{
     telemetry,
 };
 
+const NO_POLICY: &str = "\
+kvtls has an Azure identity, so whoever can write an Ingress could obtain any key that it can read. Choose one: \
+(1) list which namespaces may use which certificates, in --access-policy FILE; \
+(2) have each team read the vault as its own ServiceAccount, with --require-service-account; \
+(3) accept that on a cluster with one team, with the policy: rules: [{namespaces: ['*'], certificates: ['*/*']}]";
+
 /// Run the operator
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  kvtls run --dry-run --ingress-class nginx
-  KVTLS_POLL_INTERVAL=30s kvtls run --leader-elect")]
+  kvtls run --access-policy policy.yaml --ingress-class nginx --dry-run
+  KVTLS_POLL_INTERVAL=30s kvtls run --require-service-account --leader-elect")]
 pub(super) struct Run {
     #[command(flatten)]
     settings: Settings,
@@ -25,6 +31,10 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn execute(self, connection: &Connection) -> Exit {
         let planner = Planner::new(self.settings).map_err(Failure::input)?;
+        if planner.settings.limits_no_access() && kvtls_keyvault::has_an_identity(&planner.settings)
+        {
+            return Err(Failure::input(NO_POLICY));
+        }
         // Before the cluster is looked for, so that a mistake in a file is the first thing said.
         let setup = Setup::open(planner).map_err(Failure::input)?;
         let config = connection.config().await?;

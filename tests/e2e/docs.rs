@@ -134,7 +134,15 @@ fn every_local_link_leads_somewhere() {
     let pages = fs::read_dir(project("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path());
-    for page in pages.chain(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(project)) {
+    for page in pages.chain(
+        [
+            "README.md",
+            "CHANGELOG.md",
+            "CONTRIBUTING.md",
+            "SECURITY.md",
+        ]
+        .map(project),
+    ) {
         let text = fs::read_to_string(&page).unwrap();
         let links = text
             .split("](")

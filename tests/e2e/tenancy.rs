@@ -364,3 +364,111 @@ fn our_own_resources_pass_the_same_fences() {
     assert_eq!(b.names("Secret"), ["sideways"]);
     assert_eq!(b.names("ConfigMap"), [""; 0]);
 }
+
+#[test]
+fn with_an_identity_and_no_policy_it_does_not_start() {
+    let bed = bed();
+    let without_a_policy = |flags: &[&str]| {
+        let mut command = bed.command(flags);
+        command.env_remove("KVTLS_ACCESS_POLICY");
+        command
+    };
+    let mut with_a_secret = without_a_policy(&[]);
+    with_a_secret
+        .env_remove("AZURE_FEDERATED_TOKEN_FILE")
+        .env("AZURE_CLIENT_SECRET", "secret");
+    for mut command in [
+        without_a_policy(&[]),
+        without_a_policy(&["--service-account-identities"]),
+        with_a_secret,
+    ] {
+        run(&mut command, "")
+            .exits(2)
+            .complains("--access-policy FILE")
+            .complains("--require-service-account")
+            .complains("certificates: ['*/*']");
+    }
+    Operator::start(&mut without_a_policy(&["--require-service-account"]));
+    Operator::start(without_a_policy(&[]).env_remove("AZURE_CLIENT_ID"));
+}
+
+#[test]
+fn the_chart_and_the_binary_refuse_a_glob_that_reaches_into_another_namespaces_names() {
+    let policy = scratch("policy").join("policy.yaml");
+    for (glob, is_accepted) in [
+        ("shared/{namespace}-*", false),
+        ("shared/{namespace}*", false),
+        ("shared/*-{namespace}", false),
+        ("shared/{namespace}-?", false),
+        ("kv-{namespace}-*/web", false),
+        ("shared/*--{namespace}--*", false),
+        ("shared/{namespace}--*", true),
+        ("shared/*--{namespace}", true),
+        ("shared/{namespace}-web", true),
+        ("kv-{namespace}/*", true),
+    ] {
+        let rules = json!({"rules": [{"namespaces": ["*"], "certificates": [glob]}]});
+        std::fs::write(&policy, rules.to_string()).unwrap();
+        let planned = offline(
+            &[
+                "plan",
+                "-f",
+                "-",
+                "--access-policy",
+                policy.to_str().unwrap(),
+            ],
+            "",
+        );
+        for run in [
+            planned,
+            crate::chart::render(&json!({"accessPolicy": rules})),
+        ] {
+            assert_eq!(run.code == Some(0), is_accepted, "{glob}");
+            assert_eq!(
+                run.stderr.contains("as in {namespace}--*"),
+                !is_accepted,
+                "{glob}"
+            );
+        }
+    }
+}
+
+#[test]
+fn two_dashes_keep_each_namespace_to_its_own_names() {
+    let home = own_bed();
+    let install = |glob: &str| {
+        let rules = json!([{"namespaces": ["*"], "certificates": [glob]}]);
+        crate::chart::install(
+            &home,
+            &crate::chart::basics().with(&["accessPolicy", "rules"], rules),
+        )
+    };
+    install("shared/{namespace}--*").ok();
+    let installed = || {
+        [
+            home.get("Deployment", "kvtls"),
+            home.get("ConfigMap", "kvtls"),
+        ]
+    };
+    let before = installed();
+    install("shared/{namespace}-*")
+        .exits(1)
+        .complains("shop-eu");
+    assert_eq!(installed(), before);
+
+    let _operator = Operator::start(&mut home.as_pod(&before[0]));
+    for (namespace, own, others) in [
+        ("shop", Some("shop--web"), "shop-eu--web"),
+        ("shop-eu", Some("shop-eu--web"), "shop--web"),
+        ("shop--eu", None, "shop--eu--web"),
+    ] {
+        let team = Bed::in_namespace(home.cluster.clone(), KVTLS, namespace);
+        team.create(&ingress("other", &[HOST]).managed(&format!("shared/{others}")));
+        team.wait_for_event("other", "AccessDenied", others);
+        if let Some(own) = own {
+            let certificate = format!("shared/{own}");
+            team.create(&web().managed(&certificate));
+            team.wait_for_secret(SECRET, &home.azure.issue(&certificate, &[HOST]));
+        }
+    }
+}

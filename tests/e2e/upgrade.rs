@@ -1,4 +1,4 @@
-//! What a release stored is read whole, under that release's RBAC. `make upgrade` does the same with its binary.
+//! What a release stored is read whole, once the chart is upgraded too. `make upgrade` does the same with its binary.
 
 use testbed::upgrade::{self, Recording};
 
@@ -23,5 +23,5 @@ fn take_over(recording: &str) {
     let recording: Recording = serde_json::from_str(recording).unwrap();
     let bed = upgrade::bed(KVTLS);
     recording.restore(&bed);
-    recording.hand_over(&bed, None, &[KVTLS.as_ref()]);
+    recording.hand_over(&bed, None);
 }

@@ -49,6 +49,12 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- toYaml $labels }}
 {{- end -}}
 
+{{/* The access policy's file, or nothing. */}}
+{{- define "kvtls.policy" -}}
+{{- $everything := list (dict "namespaces" (list "*") "certificates" (list "*/*")) -}}
+{{- with ternary $everything .Values.accessPolicy.rules (eq (toString .Values.accessPolicy.allowAll) "true") }}{{ dict "rules" . | toYaml }}{{ end -}}
+{{- end -}}
+
 {{/* Which objects are this release's. The uninstall hook needs to know too. */}}
 {{- define "kvtls.classArgs" -}}
 {{- range $value := list "ingressClass" "ingressControllers" "gatewayClass" }}
@@ -106,7 +112,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 - "--log-level={{ .Values.logLevel }}"
 {{- end }}
 - "--lease-name={{ include "kvtls.lease" . }}"
-{{- if .Values.accessPolicy.rules }}
+{{- if include "kvtls.policy" . }}
 - "--access-policy=/etc/kvtls/policy/policy.yaml"
 {{- end }}
 {{- if or (.Values.caBundle).pem (.Values.caBundle).configMap }}
@@ -144,7 +150,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{/* It ends a container and then its pod, at the depth that they have in a Deployment. */}}
 {{- define "kvtls.mounts" -}}
       {{- $mounts := dict }}
-      {{- if .Values.accessPolicy.rules }}
+      {{- if include "kvtls.policy" . }}
       {{- $_ := set $mounts "policy" (include "kvtls.fullname" .) }}
       {{- end }}
       {{- with .Values.extraCa.configMap }}

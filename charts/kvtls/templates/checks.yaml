@@ -17,6 +17,20 @@ The operator has an Azure identity, so whoever can write an Ingress could obtain
 {{- if and .Values.accessPolicy.rules .Values.accessPolicy.allowAll -}}
 {{- fail "accessPolicy.rules and accessPolicy.allowAll contradict each other: set only one" -}}
 {{- end -}}
+{{- /* The operator refuses these too, but only once its pods have restarted. */ -}}
+{{- range $rule := .Values.accessPolicy.rules -}}
+{{- range $glob := $rule.certificates -}}
+{{- range $half := splitList "/" $glob -}}
+{{- $isAmbiguous := regexMatch `[*?].*\{namespace\}.*[*?]` $half -}}
+{{- range splitList "--" $half -}}
+{{- $isAmbiguous = or $isAmbiguous (and (contains "{namespace}" .) (regexMatch "[*?]" .)) -}}
+{{- end -}}
+{{- if $isAmbiguous -}}
+{{- fail (printf "in accessPolicy.rules, %q would give one namespace the certificates of another, as it gives shop those of shop-eu: keep wildcards to one side of {namespace}, and set them apart with two dashes, as in {namespace}--*" $glob) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 {{- if and .Values.azure.existingSecret (not (and .Values.azure.clientId .Values.azure.tenantId)) -}}
 {{- fail "azure.existingSecret needs azure.clientId and azure.tenantId too" -}}
 {{- end -}}

@@ -1,7 +1,7 @@
-{{- with .Values.accessPolicy.rules }}
+{{- with include "kvtls.policy" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "kvtls.metadata" $ | nindent 2 }}
 data:
-  policy.yaml: | {{- dict "rules" . | toYaml | nindent 4 }}
+  policy.yaml: | {{- . | nindent 4 }}
 {{- end }}

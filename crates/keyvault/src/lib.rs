@@ -36,7 +36,7 @@ pub use subscriptions::{KeptVersion, Subscriber, Subscriptions};
 use limits::Limits;
 use rate_limiter::RateLimiter;
 use reader::Reader;
-pub use sign_in::SetupError;
+pub use sign_in::{SetupError, has_an_identity};
 
 use kvtls_core::{
     problem::{VaultFailure, VaultProblem},

@@ -42,6 +42,30 @@ pub(super) struct SignIn {
     operator: Option<Arc<Credential>>,
 }
 
+/// How the operator itself signs in.
+enum Method {
+    WorkloadIdentity,
+    ClientSecret(String),
+    ManagedIdentity,
+}
+
+impl Method {
+    fn given(settings: &Settings) -> Option<Self> {
+        // The webhook mounts a token even when the ServiceAccount has no client id.
+        if variable("AZURE_FEDERATED_TOKEN_FILE").is_some() && variable("AZURE_CLIENT_ID").is_some()
+        {
+            return Some(Self::WorkloadIdentity);
+        }
+        let secret = variable("AZURE_CLIENT_SECRET").map(Self::ClientSecret);
+        secret.or(settings.managed_identity.then_some(Self::ManagedIdentity))
+    }
+}
+
+/// Whether the environment or the settings give the operator an Azure identity of its own.
+pub fn has_an_identity(settings: &Settings) -> bool {
+    Method::given(settings).is_some()
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error("cannot make an HTTPS client, so check SSL_CERT_FILE and HTTPS_PROXY: {}", text::with_causes(.0))]
@@ -128,7 +152,7 @@ impl SignIn {
             tokens,
             operator: None,
         };
-        sign_in.operator = sign_in.operator_credential(settings.managed_identity)?;
+        sign_in.operator = sign_in.operator_credential(settings)?;
         Ok(sign_in)
     }
 
@@ -172,47 +196,50 @@ impl SignIn {
 
     fn operator_credential(
         &self,
-        may_use_node: bool,
+        settings: &Settings,
     ) -> Result<Option<Arc<Credential>>, SetupError> {
+        let Some(method) = Method::given(settings) else {
+            tracing::warn!("kvtls has no Azure identity of its own");
+            return Ok(None);
+        };
         let client_id = variable("AZURE_CLIENT_ID");
         let client_options = self.options();
         let needed = |by, name| variable(name).ok_or(SetupError::Incomplete(by, name));
-        // The webhook mounts a token even when the ServiceAccount has no client id.
-        let has_token = variable("AZURE_FEDERATED_TOKEN_FILE").is_some() && client_id.is_some();
-        let (method, make): (_, Box<MakeCredential>) = if has_token {
-            needed("AZURE_FEDERATED_TOKEN_FILE", "AZURE_TENANT_ID")?;
-            let make = move || {
-                let credential_options = ClientAssertionCredentialOptions {
-                    client_options: client_options.clone(),
+        let (method, make): (_, Box<MakeCredential>) = match method {
+            Method::WorkloadIdentity => {
+                needed("AZURE_FEDERATED_TOKEN_FILE", "AZURE_TENANT_ID")?;
+                let make = move || {
+                    let credential_options = ClientAssertionCredentialOptions {
+                        client_options: client_options.clone(),
+                    };
+                    let options = WorkloadIdentityCredentialOptions {
+                        credential_options,
+                        ..Default::default()
+                    };
+                    Ok(WorkloadIdentityCredential::new(Some(options))? as _)
                 };
-                let options = WorkloadIdentityCredentialOptions {
-                    credential_options,
-                    ..Default::default()
+                ("workload identity", Box::new(make))
+            }
+            Method::ClientSecret(secret) => {
+                let [tenant, client] = ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"]
+                    .map(|id| needed("AZURE_CLIENT_SECRET", id));
+                (
+                    "client secret",
+                    with_a_secret(tenant?, client?, secret, client_options),
+                )
+            }
+            Method::ManagedIdentity => {
+                let user_assigned_id = client_id.clone().map(UserAssignedId::ClientId);
+                let client_options = Http::new(true)?.for_sign_in().into_options();
+                let make = move || {
+                    let options = ManagedIdentityCredentialOptions {
+                        user_assigned_id: user_assigned_id.clone(),
+                        client_options: client_options.clone(),
+                    };
+                    Ok(ManagedIdentityCredential::new(Some(options))? as _)
                 };
-                Ok(WorkloadIdentityCredential::new(Some(options))? as _)
-            };
-            ("workload identity", Box::new(make))
-        } else if let Some(secret) = variable("AZURE_CLIENT_SECRET") {
-            let [tenant, client] =
-                ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"].map(|id| needed("AZURE_CLIENT_SECRET", id));
-            (
-                "client secret",
-                with_a_secret(tenant?, client?, secret, client_options),
-            )
-        } else if may_use_node {
-            let user_assigned_id = client_id.clone().map(UserAssignedId::ClientId);
-            let client_options = Http::new(true)?.for_sign_in().into_options();
-            let make = move || {
-                let options = ManagedIdentityCredentialOptions {
-                    user_assigned_id: user_assigned_id.clone(),
-                    client_options: client_options.clone(),
-                };
-                Ok(ManagedIdentityCredential::new(Some(options))? as _)
-            };
-            ("managed identity", Box::new(make))
-        } else {
-            tracing::warn!("kvtls has no Azure identity of its own");
-            return Ok(None);
+                ("managed identity", Box::new(make))
+            }
         };
         let client_id = client_id.unwrap_or_else(|| "of the node".to_owned());
         tracing::info!(method, client_id, "Azure identity");

@@ -44,6 +44,12 @@ impl Patient<'_> {
         }
     }
 
+    /// As far as the Deployment shows. The webhook may also take a client id from the ServiceAccount.
+    pub(super) fn has_an_identity(&self) -> bool {
+        let container = container_of(self.deployment).unwrap_or(&Value::Null);
+        self.settings.managed_identity || variable(container, "AZURE_CLIENT_ID").is_some()
+    }
+
     async fn client_secret(&self, reference: &Value) -> Result<Finding, Failure> {
         let Some(name) = reference["name"].as_str() else {
             return Ok(Finding::ok("it uses a client secret"));

@@ -84,8 +84,14 @@ impl Patient<'_> {
             }
             (None, Some(_), _) => Finding::ok("the access policy can be read"),
             (None, None, Some(_)) => Finding::hidden("the access policy"),
+            (None, None, None) if self.settings.limits_no_access() && self.has_an_identity() => {
+                Finding::failed(
+                    "there is none, and kvtls does not start with an identity of its own and no policy",
+                    "set the chart's accessPolicy.rules, requireServiceAccount or accessPolicy.allowAll",
+                )
+            }
             (None, None, None) => Finding::ok(
-                "there is none, so each namespace may use whatever its identity can read",
+                "there is none, so each namespace may use whatever its own identity can read",
             ),
         }
     }

@@ -54,6 +54,8 @@ impl Bed {
         )
         .unwrap();
         fs::write(folder.join("roots.pem"), pki::root_pem()).unwrap();
+        let allow_all = "rules: [{namespaces: ['*'], certificates: ['*/*']}]";
+        fs::write(folder.join("allow-all.yaml"), allow_all).unwrap();
         Self {
             cluster,
             azure: Arc::new(azure),
@@ -106,11 +108,12 @@ impl Bed {
         command
     }
 
-    /// `kvtls run` for this namespace, polling every second. The flags win over those variables.
+    /// `kvtls run` for this namespace, polling every second, with a policy that allows everything. The flags win over those variables.
     pub fn command(&self, flags: &[&str]) -> Command {
         let mut command = self.pod("kvtls");
         command
             .env("KVTLS_WATCH_NAMESPACES", &self.namespace)
+            .env("KVTLS_ACCESS_POLICY", self.folder.join("allow-all.yaml"))
             .env("KVTLS_POLL_INTERVAL", "1s");
         command
             .env("KVTLS_KEYVAULT_DNS_SUFFIX", "vault.test")

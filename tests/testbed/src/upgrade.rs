@@ -17,14 +17,13 @@ use crate::{
         self, CERT_MANAGER, Edit, HEALTH, MANAGED, OVERRIDES, gateway, ingress, vault_listener,
     },
     pki::{DAY, Leaf},
-    run, wait_eq, wait_until,
+    project, run, wait_eq, wait_until,
 };
 
 /// Those whose certificates lead to [`Recording::root`].
 const HOSTS: [&str; 3] = ["web.example.com", "cross.example.com", "vault.example.com"];
 /// Each is an Ingress with a certificate of the same name, and how its rotation has stopped.
 const INCIDENTS: [(&str, &str); 3] = [("pinned", "pinned"), ("held", "held"), ("refused", "stale")];
-const MESSAGE: &str = "kvtls.dev/health-message";
 const RELEASE_KINDS: [&str; 6] = [
     "ServiceAccount",
     "ClusterRole",
@@ -71,21 +70,28 @@ pub fn bed(binary: impl AsRef<Path>) -> Bed {
     Bed::in_namespace(cluster, binary, "shop")
 }
 
-/// Installs a release's chart, and has its binary, which is the bed's, look after objects of every kind.
-pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
+/// As `helm upgrade` does. A recording has the release's objects, and not Helm's own record of them.
+fn install(bed: &Bed, chart: &Path) {
     let values = json!({
         "keyvaultDnsSuffix": "vault.test", "pollInterval": "1s", "finalizer": true, "safeCutover": true,
         "useIngressTls": "default_off", "tlsCertificateIssuer": "ca",
         "azure": {"clientId": azure::OPERATOR}, "accessPolicy": {"allowAll": true},
     });
-    run(
-        bed.cluster
-            .client("helm", "shop")
-            .args(["install", "kvtls", "--values=-"])
-            .arg(chart),
-        values.to_string(),
-    )
-    .ok();
+    let mut helm = bed.cluster.client("helm", "shop");
+    helm.args([
+        "upgrade",
+        "--install",
+        "--take-ownership",
+        "--force-conflicts",
+        "kvtls",
+        "--values=-",
+    ]);
+    run(helm.arg(chart), values.to_string()).ok();
+}
+
+/// Installs a release's chart, and has its binary, which is the bed's, look after objects of every kind.
+pub fn fill(bed: &Bed, chart: &Path) -> (Operator, Recording) {
+    install(bed, chart);
     let root = lasting(Draft::ca("private root")).self_signed();
     let (mut versions, renewals) = (certificates(&root), certificates(&root));
     for version in &versions {
@@ -244,17 +250,9 @@ fn refuse(bed: &Bed) {
         .break_vault("refused", azure::Fault::Forbidden("ForbiddenByRbac"));
 }
 
-/// With whichever operator is running, this command line must show each incident, and be able to end a pin and set one.
-pub fn assert_commands_work(bed: &Bed, binary: &Path) {
-    let kvtls = |line: &str| {
-        let mut command = std::process::Command::new(binary);
-        command.env(
-            "KUBECONFIG",
-            bed.cluster
-                .kubeconfig("admin", &bed.namespace, bed.cluster.port),
-        );
-        run(command.args(line.split(' ')), "")
-    };
+/// The command line must show each incident, and be able to end a pin and set one.
+fn assert_commands_work(bed: &Bed) {
+    let kvtls = |line: &str| bed.cli(&Vec::from_iter(line.split(' ')));
     let items = |line: &str| {
         let printed: Value = serde_json::from_str(&kvtls(&format!("{line} -o json")).ok()).unwrap();
         printed["items"].as_array().unwrap().clone()
@@ -268,12 +266,8 @@ pub fn assert_commands_work(bed: &Bed, binary: &Path) {
         );
     }
     kvtls("refresh ingress/web").ok();
-    // The first release has no pins, and records nothing about rotation.
-    let operator_has_pins = bed
-        .annotation("Ingress", "pinned", MESSAGE)
-        .to_string()
-        .contains("pinned");
-    if !operator_has_pins || kvtls("pause --help").code != Some(0) {
+    // The recording of format 1 has no incidents.
+    if !bed.exists("Ingress", "pinned") {
         return;
     }
     let certificates = items("certificates");
@@ -406,7 +400,7 @@ fn saved(bed: &Bed, kind: &str) -> Vec<Value> {
     objects
 }
 
-/// The bed's binary, with the arguments and the rights that the release's chart gave it.
+/// The bed's binary, with the arguments and the rights that the chart gives it.
 fn start(bed: &Bed) -> Operator {
     Operator::start(&mut bed.as_pod(&bed.get("Deployment", "kvtls")))
 }
@@ -444,9 +438,9 @@ impl Recording {
         }
     }
 
-    /// Starts the bed's binary beside the release's, if that is running, and has it take over. Each of the
-    /// command lines must work with it.
-    pub fn hand_over(&self, bed: &Bed, released: Option<Operator>, command_lines: &[&Path]) {
+    /// Upgrades the chart, starts the bed's binary beside the release's, if that is running, and has it take over.
+    pub fn hand_over(&self, bed: &Bed, released: Option<Operator>) {
+        install(bed, &project("charts/kvtls"));
         let traefik = Traefik::for_ingresses(bed);
         let client = traefik.openssl_client(&self.root);
         wait_until("Traefik to serve", || {
@@ -484,6 +478,8 @@ impl Recording {
         let mut written = HashSet::new();
         for write in &bed.writes()[writes.len()..] {
             let is_needed = match &*write.resource {
+                // Before format 3 there was no rollout record.
+                "configmaps" if self.kept_on.is_empty() => continue,
                 "secrets" => write.name == "keyvault-held" && !has_marked_its_hold,
                 _ => is_unwell(&write.name),
             };
@@ -520,9 +516,7 @@ impl Recording {
         operator.settle();
         visitor.saw_no_failure();
         assert_eq!(verdicts(), verdicts_before);
-        for binary in command_lines {
-            assert_commands_work(bed, binary);
-        }
+        assert_commands_work(bed);
 
         let newcomer = bed.neighbour();
         for (name, version) in &self.kept_on {

@@ -7,6 +7,9 @@ use crate::{source::CertificateUri, text};
 
 /// In a certificate's glob, it stands for the namespace that asks.
 const NAMESPACE: &str = "{namespace}";
+/// Sets the namespace apart from a wildcard. With a single dash, `shop` would get the `shop-eu-web` of `shop-eu`.
+const SEPARATOR: &str = "--";
+const WILDCARDS: [char; 2] = ['*', '?'];
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,8 +48,11 @@ impl AccessPolicy {
 
     /// It looks only at the parsed vault and name, so no spelling or version of a URI gets another answer.
     pub fn allows(&self, namespace: &str, uri: &CertificateUri) -> bool {
-        let fits =
-            |glob: &str, text| WildMatch::new(&glob.replace(NAMESPACE, namespace)).matches(text);
+        let fits = |glob: &str, text| {
+            // The namespace `shop--eu` would get the `shop--eu--web` of `shop`.
+            let is_ambiguous = has_both(glob) && namespace.contains(SEPARATOR);
+            !is_ambiguous && WildMatch::new(&glob.replace(NAMESPACE, namespace)).matches(text)
+        };
         self.rules.iter().any(|rule| {
             rule.namespaces.iter().any(|glob| glob.0.matches(namespace))
                 && rule
@@ -55,6 +61,19 @@ impl AccessPolicy {
                     .any(|glob| fits(&glob.vault, uri.vault()) && fits(&glob.name, uri.name()))
         })
     }
+}
+
+fn has_both(glob: &str) -> bool {
+    glob.contains(NAMESPACE) && glob.contains(WILDCARDS)
+}
+
+/// Whether one name could fit the glob for two namespaces. The chart's checks.yaml has the same rule.
+fn is_ambiguous(glob: &str) -> bool {
+    let is_between_wildcards = glob
+        .split_once(WILDCARDS)
+        .and_then(|(_, rest)| rest.rsplit_once(WILDCARDS))
+        .is_some_and(|(between, _)| between.contains(NAMESPACE));
+    is_between_wildcards || glob.split(SEPARATOR).any(has_both)
 }
 
 impl From<String> for NamespaceGlob {
@@ -75,6 +94,10 @@ impl TryFrom<String> for CertificateGlob {
                     .all(|byte| byte.is_ascii_alphanumeric() || b"-*?".contains(&byte))
         };
         match glob.trim().to_ascii_lowercase().split_once('/') {
+            Some((vault, name)) if is_ambiguous(vault) || is_ambiguous(name) => Err(format!(
+                "{} would give one namespace the certificates of another, as it gives shop those of shop-eu: keep wildcards to one side of {NAMESPACE}, and set them apart with two dashes, as in {NAMESPACE}--*",
+                text::quoted(&glob)
+            )),
             Some((vault, name)) if is_glob(vault) && is_glob(name) => Ok(Self {
                 vault: vault.to_owned(),
                 name: name.to_owned(),
@@ -91,6 +114,45 @@ impl TryFrom<String> for CertificateGlob {
 mod tests {
     use super::*;
     use crate::source::uri::tests::{SUFFIX, spelling};
+
+    fn policy_of(glob: &str) -> Result<AccessPolicy, PolicyError> {
+        AccessPolicy::parse(&format!(
+            "rules: [{{namespaces: ['*'], certificates: ['{glob}']}}]"
+        ))
+    }
+
+    #[test]
+    fn a_glob_that_is_accepted_gives_no_certificate_to_two_namespaces() {
+        let mut random = fastrand::Rng::with_seed(11);
+        let mut some_of = |parts: &[&'static str], most| {
+            let count = random.usize(1..=most);
+            String::from_iter((0..count).map(|_| parts[random.usize(..parts.len())]))
+        };
+        let namespaces = ["a", "b", "aa", "ab", "a-a", "a-b", "b-a", "a--a", "a--b"];
+        let mut given = 0;
+        for _ in 0..3000 {
+            let glob = some_of(&[NAMESPACE, NAMESPACE, "*", "?", "-", "--", "a"], 5);
+            let Some(policy) = policy_of(&format!("shared/{glob}"))
+                .ok()
+                .filter(|_| has_both(&glob))
+            else {
+                continue;
+            };
+            for _ in 0..200 {
+                let name = some_of(&["a", "b", "-", "--"], 6);
+                let uri = format!("https://shared.{SUFFIX}/certificates/{name}");
+                let uri = CertificateUri::parse(&uri, SUFFIX).unwrap();
+                let takers = Vec::from_iter(
+                    namespaces
+                        .iter()
+                        .filter(|namespace| policy.allows(namespace, &uri)),
+                );
+                assert!(takers.len() <= 1, "{glob} gives {name} to {takers:?}");
+                given += takers.len();
+            }
+        }
+        assert!(given > 100, "{given}");
+    }
 
     #[test]
     fn two_spellings_of_one_certificate_get_one_answer() {

@@ -250,6 +250,11 @@ impl Settings {
             .filter(|text| !text.is_empty())
     }
 
+    /// Whether any namespace could have any key that an identity of the operator's own can read.
+    pub fn limits_no_access(&self) -> bool {
+        self.secret_sync && self.access_policy.is_none() && !self.require_service_account
+    }
+
     pub fn holding(&self) -> Holding {
         if self.hold_regressions {
             Holding::EveryRegression
