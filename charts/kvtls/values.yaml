@@ -84,8 +84,8 @@ holdRegressions: true
 crlHosts: []
 # How often each of those lists is read again. Empty means 1h.
 crlInterval: ""
-# Keep a host's present TLS until its new Secret is valid and covers it.
-safeCutover: false
+# Keep a host's working TLS until its new Secret is ready. With false, overwrite it at once.
+safeCutover: true
 # Shake hands with the proxies, and warn if they serve another certificate. A key is a class, or NAMESPACE/NAME for one
 # Gateway. A headless Service has each replica probed.
 #   traefik: traefik-pods.traefik.svc:8443

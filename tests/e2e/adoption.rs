@@ -94,7 +94,6 @@ fn a_chart_keeps_its_tls_block_through_adoption_upgrades_a_rollback_and_an_unins
     let theirs = Leaf::new(&[HOST, EXTRA]);
     let values = chart::basics()
         .with(&["accessPolicy", "allowAll"], true)
-        .with(&["safeCutover"], true)
         .with(&["finalizer"], true);
     chart::install(&bed, &values).ok();
     let traefik = Traefik::for_ingresses(&bed);
@@ -147,10 +146,7 @@ fn a_chart_keeps_its_tls_block_through_adoption_upgrades_a_rollback_and_an_unins
 /// One commit adds the annotations with a typo and drops `spec.tls`, which also has a host that is in no rule.
 fn opt_in_with_a_typo(bed: &Bed, tool: Tool, has_no_gap: bool) {
     let theirs = Leaf::new(&[HOST, EXTRA]);
-    let (traefik, _operator) = (
-        Traefik::for_ingresses(bed),
-        bed.operator(&["--safe-cutover"]),
-    );
+    let (traefik, _operator) = (Traefik::for_ingresses(bed), bed.operator(&[]));
     bed.create(&tls_secret("theirs", &theirs));
     let block = json!([tls("theirs", &[HOST, EXTRA])]);
     tool.apply(
@@ -212,10 +208,7 @@ fn with_keep_tls_that_costs_no_handshake() {
 
 /// A listener with two certificates opts in and drops its references, and that Gateway is applied eight times.
 fn apply_a_gateway_again_and_again(bed: &Bed, tool: Tool, has_no_gap: bool) {
-    let (traefik, _operator) = (
-        Traefik::for_gateways(bed),
-        bed.operator(&["--safe-cutover"]),
-    );
+    let (traefik, _operator) = (Traefik::for_gateways(bed), bed.operator(&[]));
     let (first, second) = (Leaf::new(&[HOST]), Leaf::new(&[EXTRA]));
     bed.create(&tls_secret("first", &first));
     bed.create(&tls_secret("second", &second));
@@ -353,7 +346,7 @@ fn a_borrower_loses_no_handshake_to_the_owners_deletion_once_the_warning_is_heed
     bed.cluster.start_garbage_collector();
     let leaf = bed.azure.issue("web", &[HOST, EXTRA]);
     let traefik = Traefik::for_ingresses(&bed);
-    let _operator = bed.operator(&["--safe-cutover"]);
+    let _operator = bed.operator(&[]);
     bed.create(&web());
     bed.create(&ingress("unborrowed", &[HOST]).managed("web"));
     bed.create(&ingress("borrower", &[EXTRA]).with_tls(SECRET, &[EXTRA]));

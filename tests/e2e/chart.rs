@@ -374,7 +374,7 @@ fn every_option_renders_what_the_api_server_and_the_binary_accept() {
     let mut values = json!({
         "azure": {"clientId": OPERATOR, "tenantId": "example.com", "existingSecret": "azure"}, "requireServiceAccount": true,
         "proxy": {"https": "http://proxy.test:3128", "noProxy": ["a.test"]}, "extraCa": {"configMap": "roots"},
-        "labelSelector": "a in (b, c),!d", "gatewayClass": [], "probe": {"traefik": "pods.traefik.svc:8443", "edge/public": "[::1]:443"}, "safeCutover": true, "logFormat": "json",
+        "labelSelector": "a in (b, c),!d", "gatewayClass": [], "probe": {"traefik": "pods.traefik.svc:8443", "edge/public": "[::1]:443"}, "safeCutover": false, "logFormat": "json",
         "crlHosts": ["*.ca.test"], "crlInterval": "2h", "leaseFlowSchema": true,
         "useIngressTls": "default_on", "tlsCertificateIssuerOverrides": {"a.test": "a", "b.test": "b"},
         "tlsCertificateIssuerTypeOverrides": {"a.test": "cert-manager.io/issuer"}, "rbac": {"serviceAccountNames": ["reader"]},

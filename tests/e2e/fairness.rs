@@ -28,7 +28,7 @@ fn a_namespace_that_is_stuck_keeps_no_other_waiting() {
 #[test]
 fn past_ten_thousand_hosts_what_is_served_goes_on_rotating() {
     let bed = bed();
-    let _running = serving(&bed, &["--safe-cutover"]);
+    let _running = serving(&bed, &[]);
     let hosts = (0..10_000)
         .map(|number| format!("h{number}.example.com"))
         .chain([HOST.to_owned()]);

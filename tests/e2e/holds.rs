@@ -385,10 +385,7 @@ fn a_borrowers_host_counts_for_as_long_as_it_borrows() {
 #[test]
 fn a_safe_cutover_compares_with_the_secret_that_serves_now() {
     let (bed, theirs) = (bed(), Leaf::new(&[HOST]));
-    let (traefik, _operator) = (
-        Traefik::for_ingresses(&bed),
-        bed.operator(&["--safe-cutover"]),
-    );
+    let (traefik, _operator) = (Traefik::for_ingresses(&bed), bed.operator(&[]));
     bed.create(&tls_secret("theirs", &theirs));
     bed.create(&ingress("web", &[HOST]).with_tls("theirs", &[HOST]));
     traefik.wait_to_serve(HOST, &theirs);
@@ -413,7 +410,7 @@ fn a_safe_cutover_compares_with_the_secret_that_serves_now() {
 #[test]
 fn a_secret_that_no_host_has_moved_to_protects_nothing() {
     let bed = bed();
-    let _operator = bed.operator(&["--safe-cutover"]);
+    let _operator = bed.operator(&[]);
     bed.create(&tls_secret("theirs", &Leaf::new(&[HOST])));
     bed.azure.store(
         "web",

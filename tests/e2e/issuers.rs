@@ -98,7 +98,6 @@ fn a_host_moves_to_another_issuer_with_no_failed_handshake() {
     let operator = bed.operator(&[
         "--use-ingress-tls=default_off",
         "--tls-certificate-issuer=old",
-        "--safe-cutover",
     ]);
     let overrides = |more: &str| format!("{LAB}=Issuer/lab,{more}");
     bed.create(&from_issuer(&[A, B, LAB]).annotated(OVERRIDES, overrides("")));
@@ -397,7 +396,7 @@ fn a_missing_issuer_is_named_with_the_command_to_look_at_it() {
 fn a_safe_cutover_keeps_a_host_from_a_self_signed_issuer_until_it_is_approved() {
     let bed = bed();
     let (traefik, issuer) = (Traefik::for_ingresses(&bed), Issuer::start(&bed));
-    let flags = ["--use-ingress-tls=default_off", "--safe-cutover"];
+    let flags = ["--use-ingress-tls=default_off"];
     let operator = bed.operator(&flags);
     bed.create(&from_issuer(&[A]).annotated("kvtls.dev/issuer", "trusted"));
     let old = healthy_secret(&bed, A);

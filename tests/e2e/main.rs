@@ -9,6 +9,7 @@ mod classes;
 mod commands;
 mod convert;
 mod custom_resources;
+mod defaults;
 mod docs;
 mod doctor;
 mod explain;

@@ -55,7 +55,8 @@ fn an_adopted_secret_outlives_its_old_owner() {
 #[test]
 fn without_secret_sync_only_the_spec_is_managed() {
     let bed = bed();
-    let operator = bed.operator(&["--secret-sync=false", "--safe-cutover"]);
+    let operator = bed.operator(&["--secret-sync=false"]);
+    bed.create(&tls_secret("old", &Leaf::new(&[HOST])));
     bed.create(&web().with_tls("old", &[HOST]));
     operator.settle();
     assert_eq!(bed.tls_of("web"), json!([tls("old", &[HOST])]));
@@ -99,10 +100,7 @@ fn a_dry_run_fetches_and_writes_nothing() {
 #[test]
 fn from_a_hand_made_secret_and_back() {
     let (bed, theirs) = (bed(), Leaf::new(&[HOST]));
-    let (traefik, _operator) = (
-        Traefik::for_ingresses(&bed),
-        bed.operator(&["--safe-cutover"]),
-    );
+    let (traefik, _operator) = (Traefik::for_ingresses(&bed), bed.operator(&[]));
     let secret = tls_secret("theirs", &theirs);
     bed.create(&secret);
     bed.create(&ingress("web", &[HOST]).with_tls("theirs", &[HOST]));
@@ -135,10 +133,7 @@ fn from_a_hand_made_secret_and_back() {
 #[test]
 fn from_another_operators_secret_and_back() {
     let (bed, theirs) = (bed(), Leaf::new(&[HOST]));
-    let (traefik, operator) = (
-        Traefik::for_ingresses(&bed),
-        bed.operator(&["--safe-cutover"]),
-    );
+    let (traefik, operator) = (Traefik::for_ingresses(&bed), bed.operator(&[]));
     let owned = csi_secret(&bed, &theirs).with(&["metadata", "labels"], Value::Null);
     let uid = bed.create(&owned.with(&["metadata", "name"], "synced"))["metadata"]["uid"].take();
     bed.create(&ingress("web", &[HOST]).with_tls("synced", &[HOST]));
@@ -198,7 +193,7 @@ fn from_the_add_ons_ingress_with_only_a_uri() {
     let visitor = traefik.visit(&[HOST]);
 
     let ours = bed.azure.issue("web", &[HOST]);
-    let _operator = bed.operator(&["--adopt-csi-secrets", "--sync-unmanaged", "--safe-cutover"]);
+    let _operator = bed.operator(&["--adopt-csi-secrets", "--sync-unmanaged"]);
     traefik.wait_to_serve(HOST, &ours);
     bed.create(&ingress("copy", &[HOST]).managed("web"));
     wait_eq(|| bed.health("copy"), "Healthy");
@@ -227,11 +222,7 @@ fn from_the_add_ons_gateway() {
     let visitor = traefik.visit(&[HOST]);
 
     let ours = bed.azure.issue("web", &[HOST]);
-    let flags = [
-        "--adopt-csi-secrets",
-        "--service-account-identities",
-        "--safe-cutover",
-    ];
+    let flags = ["--adopt-csi-secrets", "--service-account-identities"];
     let operator = bed.operator(&flags);
     traefik.wait_to_serve(HOST, &ours);
     bed.delete("ConfigMap", "placeholder");

@@ -90,7 +90,7 @@ fn the_right_upload_is_not_held_against_one_that_a_cutover_held_back() {
     bed.create(&tls_secret("theirs", &theirs));
     let wrong = from_another_root(&[HOST, NEW_HOST]);
     bed.azure.store("web", &wrong.pem());
-    let _operator = bed.operator(&["--safe-cutover"]);
+    let _operator = bed.operator(&[]);
     let traefik = Traefik::for_ingresses(&bed);
     bed.create(
         &ingress("web", &[HOST, NEW_HOST])

@@ -33,10 +33,8 @@ impl Teams {
     }
 
     fn operator(&self) -> Operator {
-        self.home().operator(&[
-            &format!("--watch-namespaces={}", self.namespaces()),
-            "--safe-cutover",
-        ])
+        self.home()
+            .operator(&[&format!("--watch-namespaces={}", self.namespaces())])
     }
 
     fn traefik(&self) -> Traefik {

@@ -198,7 +198,7 @@ fn a_secret_keeps_covering_a_host_that_has_yet_to_leave_it() {
         bed.azure.issue("web", &[HOST, other]),
         bed.azure.issue("narrow", &[HOST]),
     );
-    let _operator = bed.operator(&["--safe-cutover"]);
+    let _operator = bed.operator(&[]);
     bed.create(&ingress("web", &[HOST, other]).managed("web"));
     wait_eq(|| bed.health("web"), "Healthy");
     bed.patch(

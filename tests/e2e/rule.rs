@@ -304,8 +304,9 @@ fn a_deleted_ingress_stays_deleted() {
 #[test]
 fn a_safe_cutover_keeps_old_tls_until_the_new_one_covers_the_host() {
     let bed = bed();
-    let _operator = bed.operator(&["--safe-cutover"]);
+    let _operator = bed.operator(&[]);
     let (other, fresh) = ("other.example.com", "fresh.example.com");
+    bed.create(&tls_secret("old", &Leaf::new(&[HOST, other])));
     bed.create(
         &ingress("web", &[HOST, other, fresh])
             .managed("web")
@@ -313,7 +314,7 @@ fn a_safe_cutover_keeps_old_tls_until_the_new_one_covers_the_host() {
     );
     wait_eq(
         || bed.tls_of("web"),
-        json!([tls(SECRET, &[fresh]), tls("old", &[HOST, other])]),
+        json!([tls("old", &[HOST, other]), tls(SECRET, &[fresh])]),
     );
     bed.azure.issue("web", &[HOST, fresh]);
     wait_eq(

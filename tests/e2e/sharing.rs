@@ -22,7 +22,7 @@ fn create_all(bed: &Bed) {
 
 #[test]
 fn a_shared_secret_rotates_with_one_write_holds_for_every_host_and_goes_with_the_last() {
-    for flags in [&[][..], &["--finalizer", "--safe-cutover"]] {
+    for flags in [&[][..], &["--finalizer"]] {
         let bed = own_bed();
         bed.cluster.start_garbage_collector();
         let (traefik, operator) = (Traefik::for_ingresses(&bed), bed.operator(flags));

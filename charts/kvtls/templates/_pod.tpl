@@ -100,7 +100,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 - {{ printf "--%s=%s=%s" (kebabcase $value) $suffix $issuer | quote }}
 {{- end }}
 {{- end }}
-{{- range $value := list "syncUnmanaged" "adoptCsiSecrets" "managedIdentity" "serviceAccountIdentities" "requireServiceAccount" "safeCutover" "finalizer" "dryRun" "leaderElect" }}
+{{- range $value := list "syncUnmanaged" "adoptCsiSecrets" "managedIdentity" "serviceAccountIdentities" "requireServiceAccount" "finalizer" "dryRun" "leaderElect" }}
 {{- if get $.Values $value }}
 - "--{{ kebabcase $value }}"
 {{- end }}
@@ -118,8 +118,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if or (.Values.caBundle).pem (.Values.caBundle).configMap }}
 - "--ca-bundle=/etc/kvtls/ca-bundle/{{ include "kvtls.caBundleKey" . }}"
 {{- end }}
-{{- if eq (toString .Values.holdRegressions) "false" }}
-- "--hold-regressions=false"
+{{- range $value := list "holdRegressions" "safeCutover" }}
+{{- if eq (toString (get $.Values $value)) "false" }}
+- "--{{ kebabcase $value }}=false"
+{{- end }}
 {{- end }}
 {{- end -}}
 

@@ -36,6 +36,9 @@ pub const SELECTOR: &str = "kvtls.dev/selector";
 /// The names of its adopted Secrets, split by commas, for a restore that leaves those out. Release 0.2.0 would take
 /// another key under `kvtls.dev/` for a typo.
 pub const ADOPTED_SECRETS: &str = "secrets.kvtls.dev/adopted";
+/// The hosts in `spec.tls` that someone else wrote and that no rule has, split by commas. It is there only once kvtls
+/// has rewritten that list, which makes all of it kvtls's in `managedFields`.
+pub const KEPT_HOSTS: &str = "kvtls.dev/kept-hosts";
 pub const WRITTEN: [&str; 7] = [
     HEALTH,
     HEALTH_MESSAGE,
@@ -117,7 +120,7 @@ fn known() -> impl Iterator<Item = &'static str> {
     read.into_iter()
         .chain(COMPETING)
         .chain(WRITTEN)
-        .chain([PREVIOUS_TLS])
+        .chain([PREVIOUS_TLS, KEPT_HOSTS])
 }
 
 /// Whether a key looks like one of ours and is not.

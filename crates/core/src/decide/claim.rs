@@ -292,8 +292,8 @@ mod tests {
         for (flags, unrouted, lists_the_rule) in [
             ("", "*.old.example.com", true),
             ("", "old.example.com", true),
-            ("--safe-cutover", "*.old.example.com", false),
-            ("--safe-cutover", "old.example.com", false),
+            ("", "*.old.example.com", false),
+            ("--safe-cutover=false", "old.example.com", false),
         ] {
             let old = Leaf::new(&[HOST, unrouted]);
             let listed = if lists_the_rule {

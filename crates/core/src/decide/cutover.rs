@@ -1,9 +1,9 @@
-//! When each host moves to its slot's Secret.
+//! When each host moves to its slot's Secret: at once, unless its handshake works now and would not work there.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kvtls_x509::{
-    CertInfo,
+    CertInfo, Host,
     hold::{Change, Holding, Hosts, Ruling},
 };
 
@@ -15,7 +15,7 @@ use crate::{
     annotations, naming,
     plan::{Plan, Scope, Slot},
     problem::{CertManagerProblem, Problem},
-    resources::{Kind, Leftover, Object, ObjectId, Patch, Tls},
+    resources::{Kind, Leftover, Object, ObjectId, Patch, Place, Tls},
     settings::Settings,
     source::Source,
     status::{Obstacle, SecretStatus, ServedCertificate},
@@ -27,6 +27,8 @@ pub(super) struct SpecPatch {
     pub wanted: Tls,
     /// Whether it only keeps hosts served until their Secret is ready.
     pub is_a_restoration: bool,
+    /// The value of `kvtls.dev/kept-hosts` that goes with it.
+    pub kept_hosts: Option<String>,
     pub problems: Vec<Problem>,
     pub wake: Option<Wake>,
 }
@@ -44,14 +46,12 @@ pub fn secrets_to_compare<'a>(
     // The Gateway API takes any text for a name, and what is no name cannot even be asked for.
     let mut secrets = object.places_by_secret(&naming::is_valid);
     let leftovers = object.leftovers();
-    let catch_alls = leftovers
-        .iter()
-        .filter(|leftover| matches!(leftover, Leftover::CatchAll { .. }));
-    let catch_alls: HashSet<_> = catch_alls.map(Leftover::secret).collect();
+    let of_leftovers = leftovers.iter().map(Leftover::secret);
+    let of_leftovers: HashSet<_> = of_leftovers.filter(|secret| !plan.wants(secret)).collect();
     secrets.retain(|secret, served| {
         let mut others = plan.slots.iter().filter(|slot| slot.secret != *secret);
         others.any(|slot| {
-            catch_alls.contains(secret)
+            of_leftovers.contains(secret)
                 || slot
                     .places
                     .iter()
@@ -193,6 +193,7 @@ pub fn erased(old: &Object, new: &Object, before: Option<ErasedTls>) -> Option<E
     let just_now = old.tls().erased_in(&present).map(|tls| ErasedTls {
         tls,
         is_by_opt_in: !old.has_opted_in(),
+        kept_hosts: kept_hosts(new, &leftovers::of_others(old)),
         previous_tls: old
             .annotations
             .raw(annotations::PREVIOUS_TLS)
@@ -213,6 +214,7 @@ pub(super) fn spec_patch(
     secrets: &[SecretStatus],
     observed: &Observed,
 ) -> SpecPatch {
+    let places = object.places();
     // A name that a person chose must not be a way to have us serve someone else's key.
     let is_ours = |slot: usize| {
         if plan.slots[slot].is_named {
@@ -221,71 +223,118 @@ pub(super) fn spec_patch(
             !secrets[slot].is_another_objects()
         }
     };
-    let stand_ins = stand_ins(secrets, observed);
-    let secret_of = |slot: usize| stand_ins[slot].unwrap_or(&plan.slots[slot].secret);
-    let pointing = |kept: &[Leftover], may_move: &dyn Fn(usize, usize) -> bool| {
-        let wanted = plan.wanted_tls(object, kept, |slot, place| {
-            may_move(slot, place).then(|| secret_of(slot))
-        });
-        SpecPatch {
-            is_a_restoration: stand_ins.iter().any(Option::is_some),
-            ..SpecPatch::to(object, wanted)
-        }
-    };
-    let at_once = pointing(&[], &|slot, _| is_ours(slot));
-    if !observed.settings.safe_cutover || at_once.patch.is_empty() && observed.erased.is_none() {
-        return at_once;
-    }
-    let places = object.places();
     let is_ready = |slot: usize, index: usize| {
-        let secret = &secrets[slot];
-        let is_covered = secret
-            .certificate()
-            .is_some_and(|ServedCertificate { info, .. }| {
-                info.is_valid_at(observed.now.wall)
-                    && places[index].host.is_none_or(|host| info.covers(host))
-            });
-        let is_held_back = secret
-            .places_held_back()
-            .is_some_and(|places| places.contains(&index));
-        is_ours(slot) && (secret.is_issued() || is_covered) && !is_held_back
+        is_ours(slot) && can_serve(&secrets[slot], index, places[index], observed)
     };
     let mut slots = plan.slots.iter().enumerate();
     let is_all_ready = plan.problems.is_empty()
         && slots.all(|(at, slot)| slot.places.iter().all(|(index, _)| is_ready(at, *index)));
-    // Someone else's Secret comes back even then, since it may serve names that we do not.
-    let is_needed = |erased: &ErasedTls| {
-        let is_theirs = |secret: &String| !leftovers::is_ours(object, plan, observed, secret);
-        erased.is_by_opt_in || !is_all_ready || erased.tls.secrets().iter().any(is_theirs)
-    };
-    let is_ours_to_restore = matches!(plan.scope, Scope::Managed | Scope::Unclear);
-    if let Some(erased) = observed
-        .erased
-        .as_ref()
-        .filter(|erased| is_ours_to_restore && is_needed(erased))
-    {
-        let ours = erased.tls.clone().without_listeners(&plan.ignored);
-        let restoration = SpecPatch {
-            is_a_restoration: true,
-            ..SpecPatch::to(object, object.tls().restored_from(ours))
-        };
-        if !restoration.patch.is_empty() {
-            return restoration;
-        }
+    if let Some(restoration) = restoration(object, plan, is_all_ready, observed) {
+        return restoration;
+    }
+    if !plan.may_change_the_spec(object) {
+        return SpecPatch::to(object, object.tls());
     }
 
+    let works = places_that_work(object, plan, observed);
+    let waits = |slot: usize, index: usize| works[index] && !is_ready(slot, index);
+    let stand_ins = stand_ins(secrets, observed);
     let (kept, problems) = leftovers::staying(object, plan, secrets, observed);
-    let has_tls = object.places_with_tls();
-    let may_move = |slot, index: usize| is_ready(slot, index) || is_ours(slot) && !has_tls[index];
-    let safe = pointing(&kept, &may_move);
-    // Someone else fills the Secret that a host is waiting for, and we do not watch it.
-    let wake =
-        (safe.patch != at_once.patch && !observed.settings.secret_sync).then_some(Wake::Recheck);
+    let wanted = plan.wanted_tls(object, &kept, |slot, index| {
+        (is_ours(slot) && !waits(slot, index))
+            .then(|| stand_ins[slot].unwrap_or(&plan.slots[slot].secret))
+    });
+    let is_empty = |name: &str| {
+        let mut secrets = secrets.iter();
+        secrets.any(|secret| {
+            secret.name == name && secret.certificate().is_none() && !secret.is_issued()
+        })
+    };
+    let wanted = wanted.with_the_empty_last(is_empty);
+    let patch = if object.tls().with_the_empty_last(is_empty) == object.tls() {
+        object.set_tls(&wanted)
+    } else {
+        object.set_tls_in_order(&wanted)
+    };
+    let mut slots = plan.slots.iter().enumerate();
+    let is_any_waiting = !problems.is_empty()
+        || slots.any(|(at, slot)| slot.places.iter().any(|(index, _)| waits(at, *index)));
     SpecPatch {
+        patch,
+        wanted,
+        is_a_restoration: stand_ins.iter().any(Option::is_some),
+        kept_hosts: kept_hosts(object, &kept),
         problems,
-        wake,
-        ..safe
+        // No watch follows a Secret that is not ours, and the wait ends when that goes or expires.
+        wake: is_any_waiting.then_some(Wake::Recheck),
     }
+}
+
+fn can_serve(secret: &SecretStatus, index: usize, place: Place, observed: &Observed) -> bool {
+    let is_covered = secret
+        .certificate()
+        .is_some_and(|ServedCertificate { info, .. }| {
+            info.is_valid_at(observed.now.wall) && place.host.is_none_or(|host| info.covers(host))
+        });
+    let is_in_the_way = match &secret.obstacle {
+        Some(Obstacle::StepBack(_, places)) => places.contains(&index),
+        other => other.is_some(),
+    };
+    (secret.is_issued() || is_covered) && !is_in_the_way
+}
+
+/// For each place, whether its handshake works now from something other than its slot's Secret. What we cannot look at
+/// is taken to work.
+fn places_that_work(object: &Object, plan: &Plan, observed: &Observed) -> Vec<bool> {
+    let places = object.places();
+    let mut works = object.places_served_unseen();
+    if !observed.settings.safe_cutover {
+        return vec![false; places.len()];
+    }
+    for slot in &plan.slots {
+        let others = observed
+            .serving_now
+            .iter()
+            .filter(|(secret, _)| **secret != slot.secret);
+        for (_, leaving) in others {
+            for &(index, _) in &slot.places {
+                works[index] |= leaving.places.binary_search(&index).is_ok()
+                    && leaving.serves(places[index].host, observed.now.wall);
+            }
+        }
+    }
+    works
+}
+
+/// Puts back what an update has erased, so that the new Secret can be compared with it.
+fn restoration(
+    object: &Object,
+    plan: &Plan,
+    is_all_ready: bool,
+    observed: &Observed,
+) -> Option<SpecPatch> {
+    let erased = observed.erased.as_ref()?;
+    // Someone else's Secret comes back even when all is ready, since it may serve names that we do not.
+    let is_theirs = |secret: &String| !leftovers::is_ours(object, plan, observed, secret);
+    let is_needed =
+        erased.is_by_opt_in || !is_all_ready || erased.tls.secrets().iter().any(is_theirs);
+    let is_ours_to_restore = matches!(plan.scope, Scope::Managed | Scope::Unclear);
+    if !observed.settings.safe_cutover || !is_ours_to_restore || !is_needed {
+        return None;
+    }
+    let ours = erased.tls.clone().without_listeners(&plan.ignored);
+    let restoration = SpecPatch {
+        is_a_restoration: true,
+        kept_hosts: erased.kept_hosts.clone(),
+        ..SpecPatch::to(object, object.tls().restored_from(ours))
+    };
+    (!restoration.patch.is_empty()).then_some(restoration)
+}
+
+/// Under someone else's Secret a host is plainly someone else's, so only those under ours need a note.
+fn kept_hosts(object: &Object, kept: &[Leftover]) -> Option<String> {
+    let hosts = object.unrouted_hosts_in(kept);
+    (!hosts.is_empty()).then(|| Vec::from_iter(hosts.iter().map(Host::as_str)).join(","))
 }
 
 /// For each slot whose Secret is still empty, its predecessor. So a listener that is renamed in an outage stays served.
@@ -305,6 +354,7 @@ impl SpecPatch {
             patch: object.set_tls(&wanted),
             wanted,
             is_a_restoration: false,
+            kept_hosts: None,
             problems: Vec::new(),
             wake: None,
         }
@@ -348,20 +398,24 @@ mod tests {
 
     /// docs/objects.md, "Safe cut-over".
     #[test]
-    fn a_host_moves_at_once_unless_the_cutover_is_safe() {
+    fn a_host_waits_only_while_its_handshake_works() {
         let expired = Leaf::valid(&[HOST], -9 * DAY, -DAY);
         let elsewhere = Leaf::new(&["elsewhere.example.com"]);
-        let (safe, lenient) = ("--safe-cutover", "--safe-cutover --hold-regressions=false");
+        let (at_once, lenient) = ("--safe-cutover=false", "--hold-regressions=false");
         for (flags, theirs, ours, moves, verdict) in [
-            ("", Some(good()), None, true, Degraded),
-            ("", Some(good()), Some(self_signed()), true, Healthy),
-            (safe, Some(good()), None, false, Degraded),
-            (safe, Some(good()), Some(expired.clone()), false, Degraded),
-            (safe, Some(good()), Some(elsewhere), false, Degraded),
-            (safe, Some(good()), Some(self_signed()), false, Degraded),
-            (safe, Some(good()), Some(good()), true, Healthy),
-            (safe, Some(expired), Some(self_signed()), true, Healthy),
-            (safe, None, Some(self_signed()), true, Healthy),
+            (at_once, Some(good()), None, true, Degraded),
+            (at_once, Some(good()), Some(self_signed()), true, Healthy),
+            ("", Some(good()), None, false, Degraded),
+            ("", Some(self_signed()), None, false, Degraded),
+            ("", None, None, true, Degraded),
+            ("", Some(expired.clone()), None, true, Degraded),
+            ("", Some(elsewhere.clone()), None, true, Degraded),
+            ("", Some(good()), Some(expired.clone()), false, Degraded),
+            ("", Some(good()), Some(elsewhere), false, Degraded),
+            ("", Some(good()), Some(self_signed()), false, Degraded),
+            ("", Some(good()), Some(good()), true, Healthy),
+            ("", Some(expired), Some(self_signed()), true, Healthy),
+            ("", None, Some(self_signed()), true, Healthy),
             (lenient, Some(good()), Some(self_signed()), true, Healthy),
         ] {
             let mut scene = Scene::new(web().with_tls("theirs", &[HOST]))
@@ -390,27 +444,25 @@ mod tests {
         use testbed::manifests::MANAGED;
         let theirs = unmanaged().with_tls("theirs", &[HOST]);
         for (flags, update, expected) in [
-            ("--safe-cutover", web(), vec!["theirs"]),
+            ("", web(), vec!["theirs"]),
+            ("", web().annotated(URI, "nonsense"), vec!["theirs"]),
+            ("", web().annotated(MANAGED, "ture"), vec!["theirs"]),
+            ("", web().annotated(MANAGED, "false"), vec![]),
             (
-                "--safe-cutover",
+                "--safe-cutover=false",
                 web().annotated(URI, "nonsense"),
-                vec!["theirs"],
+                vec![],
             ),
-            (
-                "--safe-cutover",
-                web().annotated(MANAGED, "ture"),
-                vec!["theirs"],
-            ),
-            ("--safe-cutover", web().annotated(MANAGED, "false"), vec![]),
-            ("", web().annotated(URI, "nonsense"), vec![]),
         ] {
-            let mut scene = Scene::new(theirs.clone()).flags(flags);
+            let mut scene = Scene::new(theirs.clone())
+                .flags(flags)
+                .with_secret(tls_secret("theirs", &good()));
             for _ in 0..2 {
                 scene.update(update.clone());
                 scene.reconcile();
                 assert_eq!(scene.tls_secrets(), expected, "{flags} {update}");
             }
-            scene = scene.flags("--safe-cutover").vault(&good());
+            scene = scene.flags("").vault(&good());
             scene.update(web());
             // What an opt-in erased comes back first, so that the new certificate is compared with it.
             scene.reconcile();
@@ -421,16 +473,62 @@ mod tests {
 
     #[test]
     fn a_host_with_no_tls_has_nothing_to_wait_for() {
-        let mut scene = Scene::new(web()).flags("--safe-cutover").vault_down();
+        let mut scene = Scene::new(web()).vault_down();
         scene.reconcile();
         assert_eq!(scene.tls_secrets(), [SECRET]);
+    }
+
+    #[test]
+    fn the_wait_ends_when_the_old_certificate_does() {
+        let mut scene = Scene::new(web().with_tls("theirs", &[HOST]))
+            .with_secret(tls_secret("theirs", &Leaf::valid(&[HOST], -DAY, DAY)))
+            .vault_down();
+        scene.settle();
+        assert!(
+            scene
+                .reconcile()
+                .decision
+                .wakes
+                .contains(&super::Wake::Recheck)
+        );
+        scene.pass(std::time::Duration::from_hours(25));
+        scene.settle();
+        assert_eq!(scene.tls_secrets(), [SECRET]);
+    }
+
+    #[test]
+    fn a_host_that_works_does_not_move_to_someone_elses_secret_of_our_name() {
+        let mut scene = Scene::new(web().with_tls("theirs", &[HOST]))
+            .with_secret(tls_secret("theirs", &good()))
+            .with_secret(tls_secret(SECRET, &self_signed()))
+            .vault(&good());
+        scene.settle();
+        assert_eq!(scene.tls_secrets(), ["theirs"]);
+    }
+
+    #[test]
+    fn a_host_that_no_rule_has_stays_only_while_it_works() {
+        let extra = "extra.example.com";
+        for (theirs, expected) in [
+            (Some(Leaf::new(&[extra])), vec![SECRET, "theirs"]),
+            (Some(Leaf::valid(&[extra], -9 * DAY, -DAY)), vec![SECRET]),
+            (Some(good()), vec![SECRET]),
+            (None, vec![SECRET]),
+        ] {
+            let mut scene = Scene::new(web().with_tls("theirs", &[extra])).vault(&good());
+            if let Some(theirs) = &theirs {
+                scene = scene.with_secret(tls_secret("theirs", theirs));
+            }
+            scene.settle();
+            assert_eq!(scene.tls_secrets(), expected);
+        }
     }
 
     #[test]
     fn only_a_secret_that_can_exist_is_looked_up() {
         for (name, expected) in [("theirs", 1), ("certs/wildcard", 0), (SECRET, 0)] {
             let (object, plan) = Scene::new(web().with_tls(name, &[HOST])).planned();
-            let settings = crate::settings::Settings::from_flags(&["--safe-cutover"]).unwrap();
+            let settings = crate::settings::Settings::from_flags::<&str>(&[]).unwrap();
             assert_eq!(
                 super::secrets_to_compare(&object, &plan, &settings).len(),
                 expected
@@ -441,9 +539,7 @@ mod tests {
     #[test]
     fn a_wrong_first_upload_does_not_keep_out_the_right_one() {
         let object = web().with_tls("theirs", &[HOST]);
-        let mut scene = Scene::new(object)
-            .flags("--safe-cutover")
-            .with_secret(tls_secret("theirs", &good()));
+        let mut scene = Scene::new(object).with_secret(tls_secret("theirs", &good()));
         for (upload, expected) in [(from_another_root(), "theirs"), (good(), SECRET)] {
             scene = scene.vault(&upload);
             scene.reconcile();
@@ -470,7 +566,6 @@ mod tests {
                 json!({"name": "https", "protocol": "HTTPS", "hostname": hostname, "tls": tls});
             let theirs = Leaf::new(&[HOST, "*.example.com", deep, "other.test"]);
             let mut scene = Scene::new(edge(&[https]))
-                .flags("--safe-cutover")
                 .with_secret(tls_secret("theirs", &theirs))
                 .vault(&Leaf::new(names));
             scene.settle();
@@ -498,7 +593,7 @@ mod tests {
             .with(&["metadata", "annotations"], json!({}))
         };
         let mut scene = Scene::new(listeners(json!([{"name": "theirs"}])))
-            .flags("--safe-cutover")
+            .with_secret(tls_secret("theirs", &good()))
             .vault_down();
         scene.update(listeners(json!([])));
         scene.settle();
@@ -510,9 +605,7 @@ mod tests {
 
     #[test]
     fn the_way_back_outlasts_a_replace() {
-        let mut scene = Scene::new(web().with_tls("theirs", &[HOST]))
-            .flags("--safe-cutover")
-            .vault(&good());
+        let mut scene = Scene::new(web().with_tls("theirs", &[HOST])).vault(&good());
         scene.settle();
         let record = |scene: &Scene| {
             scene.object["metadata"]["annotations"]["kvtls.dev/previous-tls"].clone()
@@ -536,7 +629,6 @@ mod tests {
                 .with(&["spec", "rules"], rules(&[HOST, NEW_HOST]))
                 .with_tls("theirs", &[HOST]);
             let mut scene = Scene::new(object)
-                .flags("--safe-cutover")
                 .with_secret(tls_secret("theirs", &good()))
                 .vault(&wrong(&[HOST, NEW_HOST]));
             scene.settle();

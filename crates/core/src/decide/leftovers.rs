@@ -1,4 +1,4 @@
-//! Under `--safe-cutover`, what someone else's part of the spec serves beyond our places stays until we serve it too.
+//! What someone else's part of the spec serves beyond our places stays for as long as it works and we don't serve it too.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use kvtls_x509::Host;
 
 use super::Observed;
 use crate::{
-    plan::{Plan, Slot},
+    plan::Plan,
     problem::Problem,
-    resources::{Leftover, Object},
+    resources::{Leftover, Object, Place},
     status::{SecretStatus, ServedCertificate},
 };
 
@@ -17,6 +17,14 @@ pub(super) fn is_ours(object: &Object, plan: &Plan, observed: &Observed, secret:
     plan.wants(secret)
         || observed.owned.iter().any(|owned| owned.name == secret)
         || object.could_have_generated(secret)
+}
+
+/// Those that someone other than kvtls wrote.
+pub(super) fn of_others(object: &Object) -> Vec<Leftover> {
+    let former = object.hosts_of_former_rules();
+    let mut leftovers = object.leftovers();
+    leftovers.retain(|leftover| leftover.host().is_none_or(|host| !former.contains(host)));
+    leftovers
 }
 
 /// Those that stay, and a Warning for each of their Secrets.
@@ -29,14 +37,19 @@ pub(super) fn staying(
     let places = object.places();
     let mut kept = Vec::new();
     let mut names_by_secret = BTreeMap::<String, Vec<Host>>::new();
-    for leftover in object.leftovers() {
-        // A person listed it under a Secret that we now fill, and holds see to it that it stays covered.
-        let is_named = |slot: &Slot| slot.is_named && slot.secret == leftover.secret();
-        if plan.slots.iter().any(is_named) && !matches!(leftover, Leftover::Reference { .. }) {
-            kept.push(leftover);
+    for leftover in of_others(object) {
+        if let Some(slot) = plan
+            .slots
+            .iter()
+            .find(|slot| slot.secret == leftover.secret())
+        {
+            // A person listed it under a Secret that we now fill, and holds see to it that it stays covered.
+            if slot.is_named && !matches!(leftover, Leftover::Reference { .. }) {
+                kept.push(leftover);
+            }
             continue;
         }
-        if is_ours(object, plan, observed, leftover.secret()) {
+        if object.could_have_generated(leftover.secret()) || !works(&leftover, &places, observed) {
             continue;
         }
         // The names that it serves, if we can tell, and the slots that could take them over.
@@ -87,6 +100,27 @@ pub(super) fn staying(
     )
 }
 
+fn works(leftover: &Leftover, places: &[Place], observed: &Observed) -> bool {
+    let host = match leftover {
+        Leftover::Host { host, .. } => Some(host),
+        Leftover::CatchAll { .. } => None,
+        Leftover::Reference {
+            place, position, ..
+        } => {
+            let place = places[*place];
+            if place
+                .listener
+                .is_some_and(|listener| listener.references[*position].is_none())
+            {
+                return observed.settings.safe_cutover;
+            }
+            place.host
+        }
+    };
+    let secret = observed.serving_now.get(leftover.secret());
+    secret.is_some_and(|secret| secret.serves(host, observed.now.wall))
+}
+
 /// The names for which a listener with this host name, or an entry with none, can be serving that Secret.
 pub(super) fn names_for(
     hostname: Option<&Host>,
@@ -123,17 +157,13 @@ mod tests {
     #[test]
     fn a_host_in_no_rule_stays_until_it_is_covered() {
         for (flags, names, expected, warnings) in [
-            (
-                "--safe-cutover",
-                &[HOST][..],
-                vec![SECRET, "theirs"],
-                "HostNotCovered",
-            ),
-            ("--safe-cutover", &[HOST, EXTRA], vec![SECRET], ""),
-            ("", &[HOST], vec![SECRET], ""),
+            ("", &[HOST][..], vec![SECRET, "theirs"], "HostNotCovered"),
+            ("", &[HOST, EXTRA], vec![SECRET], ""),
+            ("--safe-cutover=false", &[HOST], vec![SECRET], ""),
         ] {
             let mut scene = Scene::new(web().with_tls("theirs", &[HOST, EXTRA]))
                 .flags(flags)
+                .with_secret(tls_secret("theirs", &Leaf::new(&[HOST, EXTRA])))
                 .vault(&Leaf::new(names));
             assert_eq!(scene.reconcile().warnings(), warnings);
             assert_eq!(
@@ -149,16 +179,17 @@ mod tests {
             (None, "second", &[HOST][..], true),
             (None, "second", &[HOST, EXTRA], false),
             (None, "unseen", &[HOST, EXTRA], true),
+            (None, "missing", &[HOST], false),
             (Some("*.example.com"), "second", &["*.example.com"], false),
             (Some(HOST), "second", &[HOST], false),
         ] {
-            let tls = json!({"certificateRefs": [{"name": "first"}, {"name": second}]});
+            let namespace = if second == "unseen" { "other" } else { "shop" };
+            let tls = json!({"certificateRefs": [{"name": "first"}, {"name": second, "namespace": namespace}]});
             let listener =
                 json!({"name": "https", "protocol": "HTTPS", "hostname": hostname, "tls": tls});
             let mut scene = Scene::new(
                 gateway("web", &[listener]).with(&["metadata"], web()["metadata"].take()),
             )
-            .flags("--safe-cutover")
             .with_secret(tls_secret("first", &good()))
             .with_secret(tls_secret("second", &Leaf::new(&[EXTRA])))
             .vault(&Leaf::new(names));
@@ -184,7 +215,6 @@ mod tests {
                 object["spec"]["defaultBackend"] = json!({"service": {"name": "web"}});
             }
             let mut scene = Scene::new(object)
-                .flags("--safe-cutover")
                 .with_secret(tls_secret("theirs", &Leaf::new(&[HOST, EXTRA])))
                 .vault(&Leaf::new(names));
             scene.settle();

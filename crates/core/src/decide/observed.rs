@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
-use kvtls_x509::{CaVersion, CertInfo, hold::Borrower};
+use kvtls_x509::{CaVersion, CertInfo, Host, hold::Borrower};
 
 use super::{Candidate, ObjectState, revocation::Revocations, sharing::Sharing};
 use crate::{
@@ -31,7 +31,7 @@ pub struct Observed<'a> {
     pub slots: Vec<ObservedSlot>,
     /// By name, the Secrets that the spec still refers to, that the plan has no slot for, and that we have a copy of.
     pub unplanned: Vec<(String, VaultSlot)>,
-    /// By name, what is in the Secrets that hosts are about to leave under `--safe-cutover`.
+    /// By name, what is in the Secrets that hosts are about to leave. Without `--safe-cutover` they are not looked at.
     pub serving_now: BTreeMap<String, OutgoingSecret>,
     pub erased: Option<ErasedTls>,
     pub rival_certificates: RivalCertificates,
@@ -79,12 +79,25 @@ pub struct OutgoingSecret {
     pub places: Vec<usize>,
 }
 
+impl OutgoingSecret {
+    /// Whether a handshake for this host can work. A wildcard, or no host at all, stands for any name below it.
+    pub(super) fn serves(&self, host: Option<&Host>, now: Timestamp) -> bool {
+        let fits = |host: &Host| match host.as_str().strip_prefix('*') {
+            Some(domain) => self.info.names.iter().any(|name| name.ends_with(domain)),
+            None => self.info.covers(host),
+        };
+        self.info.leaf_validity.contains(now) && host.is_none_or(fits)
+    }
+}
+
 /// TLS that the object had when it was last seen, and that an update has erased.
 #[derive(Clone)]
 pub struct ErasedTls {
     pub tls: Tls,
     /// The same update opted the object in, so nobody meant to give that TLS up.
     pub is_by_opt_in: bool,
+    /// What `kvtls.dev/kept-hosts` is to say once kvtls has put it back.
+    pub kept_hosts: Option<String>,
     /// `kvtls.dev/previous-tls` as it was, since a `kubectl replace` erases that too.
     pub previous_tls: Option<Box<str>>,
 }

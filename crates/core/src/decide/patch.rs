@@ -83,7 +83,7 @@ pub(super) fn decide(
             observed,
             status,
             state,
-            !spec.is_empty(),
+            &change,
             displaced.as_ref(),
         )
     };
@@ -125,7 +125,7 @@ pub(super) fn decide(
             Some(erased) => erasure(&erased),
             None => Problem::Contested {
                 kind: object.id.kind,
-                manager: object.tls_manager.as_deref().map(str::to_owned),
+                manager: object.tls_writer.other().map(str::to_owned),
             },
         };
         patch.state.contest = Some(contest.into());
@@ -167,7 +167,7 @@ fn metadata(
         ..
     }: Status,
     state: &ObjectState,
-    changes_spec: bool,
+    change: &SpecPatch,
     displaced: Option<&Tls>,
 ) -> Patch {
     if !verdict::is_wanted(object, plan) {
@@ -222,6 +222,7 @@ fn metadata(
         (key::CLASS, class),
     ];
     // An object from a release that did not record the selector gets it with its next real change.
+    let changes_spec = !change.patch.is_empty();
     let is_changing = changes_spec
         || object.id.kind.has_a_status()
         || !finalizer.is_empty()
@@ -238,6 +239,9 @@ fn metadata(
     let adopted = claim::adopted_secrets(object, state);
     if is_changing || has_written || object.annotations.raw(key::ADOPTED_SECRETS).is_some() {
         wanted.push((key::ADOPTED_SECRETS, adopted.as_deref()));
+    }
+    if changes_spec {
+        wanted.push((key::KEPT_HOSTS, change.kept_hosts.as_deref()));
     }
     let previous = displaced.and_then(|displaced| previous_tls(object, displaced));
     let erased = observed
@@ -307,7 +311,7 @@ fn update_note(
             note += &format!(" and dropping {}", listed(&dropped, 5));
         }
     }
-    if let Some(manager) = object.tls_manager.as_deref().map(quoted) {
+    if let Some(manager) = object.tls_writer.other().map(quoted) {
         note += &format!(
             ", in place of what {manager} had set: remove {field} from that manifest, or name its Secret in {}",
             key::SECRET_NAME

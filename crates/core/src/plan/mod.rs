@@ -202,13 +202,17 @@ impl Planner {
             )
         };
         plan.settle(object, excess);
-        if self.settings.safe_cutover
-            || !plan.problems.is_empty()
-            || plan.is_met_by_the_manifest(object)
+        let may_stay = self.settings.safe_cutover
+            || !plan.may_change_the_spec(object)
+            || !plan.problems.is_empty();
+        let former = object.hosts_of_former_rules();
+        for slot in plan
+            .slots
+            .iter_mut()
+            .filter(|slot| may_stay || slot.is_named)
         {
-            for slot in &mut plan.slots {
-                slot.lingering = lingering(object, &places, slot);
-            }
+            slot.lingering = lingering(object, &places, slot);
+            slot.lingering.retain(|host| !former.contains(host));
         }
         plan
     }
@@ -256,7 +260,9 @@ impl Plan {
     /// A spec that names its Secret and sends each host to the right one is left as it is, however its entries are
     /// split. So a chart keeps its own `tls` block, and no tool conflicts with us.
     fn is_met_by_the_manifest(&self, object: &Object) -> bool {
-        if !self.slots.iter().any(|slot| slot.is_named) {
+        if !self.slots.iter().any(|slot| slot.is_named)
+            || !object.hosts_of_former_rules().is_empty()
+        {
             return false;
         }
         let served = object.places_by_secret(&|secret| self.wants(secret));
@@ -436,7 +442,7 @@ fn lingering(object: &Object, places: &[Place], slot: &Slot) -> Vec<Host> {
         .iter()
         .filter_map(|place| served.take(place.host?))
         .collect();
-    // The spec of a named Secret is a person's, and so are its hosts that no rule has.
+    // A person may have listed hosts that no rule has under a Secret that they named.
     if slot.is_named {
         lingering.extend(BTreeSet::from_iter(served));
     }

@@ -97,13 +97,16 @@ impl Spec {
         Place::for_hosts(&self.hosts)
     }
 
-    pub(super) fn places_with_tls(&self) -> Vec<bool> {
-        let names = NamedHosts::of(&self.tls);
-        let has_tls = |place: &Place| match place.host {
-            Some(host) => names.has_a_catch_all || names.best_for(host).is_some(),
-            None => !self.tls.is_empty(),
+    /// An entry with no Secret asks for the proxy's default certificate.
+    pub(super) fn places_on_the_default(&self) -> Vec<bool> {
+        let entries = self.tls.iter().filter(|entry| entry.secret_name.is_none());
+        let entries: Vec<_> = entries.cloned().collect();
+        let (names, all_names) = (NamedHosts::of(&entries), NamedHosts::of(&self.tls));
+        let is_on_it = |place: &Place| match place.host.and_then(|host| all_names.best_for(host)) {
+            Some(name) => names.names.contains(name),
+            None => names.has_a_catch_all,
         };
-        self.places().iter().map(has_tls).collect()
+        self.places().iter().map(is_on_it).collect()
     }
 
     /// In its rules, or in `spec.tls` if that has more. Repeats count, since they cost as much.
@@ -274,12 +277,17 @@ impl Spec {
     }
 
     pub(super) fn set_tls(&self, wanted: &[Entry]) -> Patch {
-        let mut patch = Patch::default();
-        if sorted(wanted) != sorted(&self.tls) {
-            patch.set(&["spec", "tls"], json!(wanted));
+        if sorted(wanted) == sorted(&self.tls) {
+            return Patch::default();
         }
-        patch
+        set_entries(wanted)
     }
+}
+
+pub(super) fn set_entries(entries: &[Entry]) -> Patch {
+    let mut patch = Patch::default();
+    patch.set(&["spec", "tls"], json!(entries));
+    patch
 }
 
 /// The hosts that some entries name, to look a host up in without going through them all.

@@ -44,6 +44,16 @@ pub struct OwnerReference {
     pub uid: Box<str>,
 }
 
+/// Who has written the TLS part of the spec, by its `managedFields`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TlsWriter {
+    /// Nobody else has.
+    Kvtls,
+    Other(Box<str>),
+    /// It has none, or the object comes from a file.
+    Unknown,
+}
+
 /// What one field manager has written.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -98,18 +108,26 @@ impl Metadata {
             .max()
     }
 
-    /// A field manager other than kvtls that has written the TLS part of the spec.
-    pub(super) fn other_tls_manager(&self) -> Option<Box<str>> {
-        let mut writers = self
-            .managed_fields
-            .iter()
-            .filter(|entry| entry.fields_v1.has_tls());
-        writers.find_map(|entry| {
-            entry
-                .manager
-                .clone()
-                .filter(|manager| &**manager != FIELD_MANAGER)
-        })
+    pub(super) fn tls_writer(&self) -> TlsWriter {
+        let entries = self.managed_fields.iter();
+        let writers = entries.filter(|entry| entry.fields_v1.has_tls());
+        let mut writer = TlsWriter::Unknown;
+        for manager in writers.filter_map(|entry| entry.manager.as_deref()) {
+            if manager != FIELD_MANAGER {
+                return TlsWriter::Other(manager.into());
+            }
+            writer = TlsWriter::Kvtls;
+        }
+        writer
+    }
+}
+
+impl TlsWriter {
+    pub fn other(&self) -> Option<&str> {
+        match self {
+            Self::Other(manager) => Some(manager),
+            Self::Kvtls | Self::Unknown => None,
+        }
     }
 }
 

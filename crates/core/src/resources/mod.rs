@@ -42,7 +42,7 @@ pub use history::History;
 pub use id::{Kind, ObjectId};
 pub use ingress_class::IngressClass;
 pub use mention::Mention;
-pub use metadata::{FIELD_MANAGER, Metadata};
+pub use metadata::{FIELD_MANAGER, Metadata, TlsWriter};
 pub use object::{ClassRef, Object, Place, misspelt_keys};
 pub use ownership::Ownership;
 pub use patch::Patch;

@@ -5,7 +5,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     AllowedSets, Custom, Kind, Leftover, Listener, Mention, Metadata, ObjectId, Patch, Refusal,
-    Tls, crd::Status, gateway, ingress, refusal,
+    Tls, TlsWriter, crd::Status, gateway, ingress, refusal,
 };
 use crate::{
     annotations::{self, Annotations},
@@ -36,8 +36,7 @@ pub struct Object {
     pub finalizers: Box<[String]>,
     pub annotations: Annotations,
     pub class: ClassRef,
-    /// Another field manager that has written the TLS part of the spec.
-    pub tls_manager: Option<Box<str>>,
+    pub tls_writer: TlsWriter,
     /// It is a Gateway whose annotations Istio copies to its pods, which restart when they change.
     pub restarts_on_edit: bool,
     pub mentions: Box<[Mention]>,
@@ -162,7 +161,7 @@ impl Object {
                 .map(Annotations::select)
                 .unwrap_or_default(),
             class,
-            tls_manager: metadata.other_tls_manager(),
+            tls_writer: metadata.tls_writer(),
             has_annotation_map: metadata.annotations.is_some(),
             mentions: mentions.into(),
             spec,
@@ -266,16 +265,17 @@ impl Object {
         matches!(&self.spec, Spec::Gateway(spec) if spec.places().is_empty())
     }
 
-    /// For each place, whether the spec gives it any TLS now.
-    pub fn places_with_tls(&self) -> Vec<bool> {
-        let has_tls = |place: &Place| {
+    /// For each place, whether it has TLS from something that is no Secret of this namespace: a Secret elsewhere, or
+    /// the proxy's default certificate.
+    pub fn places_served_unseen(&self) -> Vec<bool> {
+        let is_unseen = |place: &Place| {
             place
                 .listener
-                .is_none_or(|listener| !listener.references.is_empty())
+                .is_some_and(|listener| listener.references.contains(&None))
         };
         match &self.spec {
-            Spec::Ingress(spec) => spec.places_with_tls(),
-            _ => self.places().iter().map(has_tls).collect(),
+            Spec::Ingress(spec) => spec.places_on_the_default(),
+            _ => self.places().iter().map(is_unseen).collect(),
         }
     }
 
@@ -491,6 +491,31 @@ impl Object {
         }
     }
 
+    /// The hosts that `spec.tls` has under the Secret of `kvtls.dev/secret-name`, and that no rule has.
+    pub fn unrouted_hosts_in(&self, leftovers: &[Leftover]) -> Vec<Host> {
+        let named = self.annotations.get(annotations::SECRET_NAME);
+        let under_it = leftovers
+            .iter()
+            .filter(|leftover| Some(leftover.secret()) == named);
+        under_it.filter_map(Leftover::host).cloned().collect()
+    }
+
+    /// Those of them that kvtls wrote, for a rule that has since gone.
+    pub fn hosts_of_former_rules(&self) -> HashSet<Host> {
+        if self.tls_writer != TlsWriter::Kvtls || self.named_secret().is_none() {
+            return HashSet::new();
+        }
+        let kept = self.annotations.get(annotations::KEPT_HOSTS);
+        let kept: HashSet<_> = kept
+            .into_iter()
+            .flat_map(|hosts| hosts.split(','))
+            .collect();
+        let unrouted = self.unrouted_hosts_in(&self.leftovers()).into_iter();
+        unrouted
+            .filter(|host| !kept.contains(host.as_str()))
+            .collect()
+    }
+
     /// Its TLS with each place pointed at its Secret. A place given `None` keeps what it has.
     pub fn pointed_at(&self, secrets: &[Option<&str>], kept: &[Leftover]) -> Tls {
         match &self.spec {
@@ -506,6 +531,16 @@ impl Object {
             (Spec::Ingress(spec), Tls::Entries(wanted)) => spec.set_tls(wanted),
             (Spec::Gateway(spec), Tls::Listeners(wanted)) => spec.set_tls(wanted),
             _ => Patch::default(),
+        }
+    }
+
+    /// The same, where the order of the entries is a difference too.
+    pub fn set_tls_in_order(&self, wanted: &Tls) -> Patch {
+        match (&self.spec, wanted) {
+            (Spec::Ingress(_), Tls::Entries(entries)) if *wanted != self.tls() => {
+                ingress::set_entries(entries)
+            }
+            _ => self.set_tls(wanted),
         }
     }
 

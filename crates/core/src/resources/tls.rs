@@ -36,6 +36,13 @@ pub enum Leftover {
 }
 
 impl Leftover {
+    pub fn host(&self) -> Option<&Host> {
+        match self {
+            Self::Host { host, .. } => Some(host),
+            Self::CatchAll { .. } | Self::Reference { .. } => None,
+        }
+    }
+
     pub fn secret(&self) -> &str {
         match self {
             Self::Host { secret, .. }
@@ -147,6 +154,14 @@ impl Tls {
             }
             (present, _) => present,
         }
+    }
+
+    /// With the entries of the Secrets that are empty at the end. Traefik reads no entry after one that it cannot load.
+    pub fn with_the_empty_last(mut self, is_empty: impl Fn(&str) -> bool) -> Self {
+        if let Self::Entries(entries) = &mut self {
+            entries.sort_by_key(|entry| entry.secret_name.as_deref().is_some_and(&is_empty));
+        }
+        self
     }
 
     pub fn without_listeners(mut self, names: &[String]) -> Self {

@@ -136,8 +136,8 @@ pub struct Settings {
     #[arg(long, help_heading = ISSUERS, value_name = "DURATION", value_parser = duration, default_value = "15m")]
     pub progress_deadline: Duration,
 
-    /// Keep a host's present TLS until its new Secret is valid and covers it
-    #[arg(long, help_heading = PROCESS)]
+    /// Keep a host's working TLS until its new Secret is ready; with false, overwrite it at once
+    #[arg(long, help_heading = PROCESS, default_value = "true")]
     pub safe_cutover: bool,
 
     /// Shake hands with the proxies at these addresses, and warn if they serve another certificate

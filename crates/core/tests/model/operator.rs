@@ -24,7 +24,7 @@ use crate::{
 
 static PLANNER: LazyLock<Planner> = LazyLock::new(|| {
     let class = format!("--gateway-class={}", testbed::manifests::GATEWAY_CLASS);
-    Planner::new(Settings::from_flags(&["--safe-cutover", &class]).unwrap()).unwrap()
+    Planner::new(Settings::from_flags(&[&class]).unwrap()).unwrap()
 });
 
 /// All that a restart loses.

@@ -62,7 +62,7 @@ impl Campaign {
         cluster.install_gateway_api();
         cluster.start_garbage_collector();
         let (link, bed) = (Link::to(cluster.port), Bed::new(cluster, binary));
-        let mut flags = vec!["--safe-cutover", "--watch-namespaces="];
+        let mut flags = vec!["--watch-namespaces="];
         flags.extend((seed & 1 == 1).then_some("--finalizer"));
         flags.extend(
             ["--leader-elect", "--lease-duration=6s"]
