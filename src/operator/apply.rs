@@ -121,8 +121,22 @@ async fn write_through<T: Cached>(
     Ok(Some(written))
 }
 
+/// A Secret, ConfigMap or Certificate.
+pub(super) async fn delete_any(
+    api_type: ApiType,
+    key: &Key,
+    revision: u64,
+    ctx: &Context,
+) -> Result<(), ApiError> {
+    match api_type {
+        ApiType::Certificate => delete(&ctx.caches.certificates, key, revision, ctx).await,
+        ApiType::ConfigMap => delete(&ctx.caches.config_maps, key, revision, ctx).await,
+        _ => delete(&ctx.caches.secrets, key, revision, ctx).await,
+    }
+}
+
 /// Only while it is still the revision that was read.
-pub(super) async fn delete<T: Cached>(
+async fn delete<T: Cached>(
     store: &Store<T>,
     key: &Key,
     revision: u64,

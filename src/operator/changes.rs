@@ -10,7 +10,7 @@ use kvtls_core::{
     },
 };
 
-use super::{Context, hosts, queue::Priority, sharers, store::Change, strays};
+use super::{Context, hosts, lending, queue::Priority, sharers, store::Change, strays};
 
 /// All that a change to an object means, besides the reconcile that its Controller starts.
 pub(super) fn on_object_change(
@@ -35,7 +35,7 @@ pub(super) fn on_object_change(
     if decide::cutover::tracks_erasures(id.kind, ctx.settings()) {
         note_erased_tls(ctx, id, old, new);
     }
-    // The owner warns of a borrower, and may hold a version back or spare a Secret for its sake.
+    // The owner lends its Secret to a borrower, and may hold a version back for its sake.
     let secrets = ctx
         .caches
         .relations
@@ -59,6 +59,7 @@ pub(super) fn on_object_change(
         priority,
     );
     sharers::on_change(ctx, old, new, priority);
+    lending::on_change(id, old, new, &[secrets, config_maps].concat(), ctx);
     let bearing_on_sets = |gateway: &Object| (gateway.class.clone(), gateway.allowed_sets());
     if id.kind == Kind::Gateway && old.map(bearing_on_sets) != new.map(bearing_on_sets) {
         let is_its_child = |set: &Object| set.parent().as_ref() == Some(id);

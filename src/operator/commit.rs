@@ -103,26 +103,18 @@ async fn prune(unwanted: Prune, object: &Object, ctx: &Context) -> Result<(), Ap
     let unwanted = match unwanted {
         Prune::Nothing => return Ok(()),
         Prune::All(owned) => owned,
-        Prune::Unused(owned) => {
+        Prune::Unused(mut owned) => {
             let in_use = ctx
                 .references
                 .of(&ctx.cluster, object.id.key.namespace(), ctx.settings())
                 .await?;
-            decide::cleanup::unused(owned, &in_use)
+            owned.retain(|owned| !in_use.contains(&object.id.key.sibling(&owned.name)));
+            owned
         }
     };
     for owned in unwanted {
         let key = object.id.key.sibling(&owned.name);
-        let revision = owned.ownership.revision;
-        match owned.api_type {
-            ApiType::Certificate => {
-                apply::delete(&ctx.caches.certificates, &key, revision, ctx).await?
-            }
-            ApiType::ConfigMap => {
-                apply::delete(&ctx.caches.config_maps, &key, revision, ctx).await?
-            }
-            _ => apply::delete(&ctx.caches.secrets, &key, revision, ctx).await?,
-        }
+        apply::delete_any(owned.api_type, &key, owned.ownership.revision, ctx).await?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use kvtls_core::{
 };
 use kvtls_keyvault::{SetupError, Subscriber, Vaults};
 use kvtls_x509::hold::Borrower;
+use tokio::sync::Notify;
 
 use super::{
     RunError, SettingsFile, Setup,
@@ -47,6 +48,8 @@ pub(super) struct Context {
     pub cluster: Arc<Cluster>,
     pub references: References,
     pub strays: Strays,
+    /// Something that was lent out may have lost its last user.
+    pub sweep_is_due: Notify,
     pub writer: Writer,
     pub events: Events,
     pub metrics: Arc<Metrics>,
@@ -87,6 +90,7 @@ impl Context {
             probes: Probes::default(),
             references: References::default(),
             strays: Strays::default(),
+            sweep_is_due: Notify::new(),
             writer: Writer::new(cluster.clone(), settings.dry_run),
             events: Events::default(),
             readiness: Arc::default(),

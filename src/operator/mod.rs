@@ -11,6 +11,7 @@ mod context;
 mod events;
 mod hosts;
 mod leader;
+mod lending;
 mod memory;
 mod objects;
 mod observe;
@@ -173,7 +174,8 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
         resync,
         probe::run(ctx),
         ctx.rollout.keep_up_to_date(ctx),
-        strays::sweep(ctx)
+        strays::sweep(ctx),
+        lending::sweep(ctx)
     )
     .0
 }

@@ -21,7 +21,7 @@ use kvtls_x509::{CertInfo, Chain};
 use super::{
     Context,
     cached::{self, Cached},
-    hosts,
+    hosts, lending,
     memory::ObjectMemory,
     sharers,
     store::Store,
@@ -97,23 +97,18 @@ pub(super) async fn observe<'a>(
             .is_some_and(|cas| cas.is_refreshing());
     observed.erased = ctx.caches.relations.lock().erased.get(&object.id).cloned();
     observed.owned = owned(object, ctx);
+    observed.has_borrowers = lending::has_borrowers(object, plan, ctx);
+    observed.unfilled = lending::unfilled(object, plan, ctx).await?;
     Ok(observed)
 }
 
 pub(super) fn owned(object: &Object, ctx: &Context) -> Vec<Owned> {
-    let owned = |api_type, key: Key, ownership: &Ownership| {
-        let mut borrowers = match api_type {
-            ApiType::ConfigMap => ctx.caches.relations.lock().config_map_users.of(&key),
-            _ => ctx.caches.relations.lock().secret_borrowers.of(&key),
-        };
-        borrowers.retain(|borrower| *borrower != object.id);
-        Owned {
-            api_type,
-            name: key.name().to_owned(),
-            ownership: ownership.clone(),
-            is_shared: api_type == ApiType::Secret && sharers::is_shared(object, &key, ctx),
-            borrowers,
-        }
+    let owned = |api_type, key: Key, ownership: &Ownership| Owned {
+        api_type,
+        name: key.name().to_owned(),
+        ownership: ownership.clone(),
+        is_shared: api_type == ApiType::Secret && sharers::is_shared(object, &key, ctx),
+        borrowers: lending::borrowers(object, api_type, &key, ctx),
     };
     let certificates = ctx.caches.certificates.owned_by(&object.id).into_iter();
     let secrets = ctx.caches.secrets.owned_by(&object.id).into_iter();

@@ -41,7 +41,11 @@ async fn reconcile(
     if object.is_deleting {
         memory.subscriptions.clear();
         memory.ca_subscriptions = None;
-        let decision = decide::deletion(object, &observe::owned(object, ctx), &memory.state);
+        let owned = observe::owned(object, ctx);
+        // In case a borrower came while no replica led.
+        let outputs = decide::lending::outputs(object, &plan, &owned, &[]);
+        apply(outputs, object, &memory.state, ctx).await.1?;
+        let decision = decide::deletion(object, &owned, &memory.state);
         return commit(decision, object, &plan, memory, ctx).await;
     }
     let observed = observe::observe(object, &plan, memory, ctx).await?;

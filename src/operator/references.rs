@@ -8,6 +8,7 @@ use std::{
 
 use kube::api::ListParams;
 use kvtls_core::{
+    key::Key,
     resources::{ApiType, Guarded, Kind, Mention, Object, Untyped},
     settings::Settings,
     weak_map::WeakMap,
@@ -25,7 +26,7 @@ pub(super) struct References(WeakMap<String, Mutex<Option<Listed>>>);
 
 struct Listed {
     began: Instant,
-    names: Arc<HashSet<String>>,
+    keys: Arc<HashSet<Key>>,
 }
 
 impl References {
@@ -35,21 +36,21 @@ impl References {
         cluster: &Cluster,
         namespace: &str,
         settings: &Settings,
-    ) -> Result<Arc<HashSet<String>>, ApiError> {
+    ) -> Result<Arc<HashSet<Key>>, ApiError> {
         let asked = Instant::now();
         let last = self.0.get_or_insert(namespace.to_owned(), Arc::default());
         let mut last = last.lock().await;
         if let Some(last) = last.as_ref().filter(|last| last.began + FRESH > asked) {
-            return Ok(last.names.clone());
+            return Ok(last.keys.clone());
         }
         let began = Instant::now();
-        let names = list(cluster, namespace, settings).await?;
+        let keys = list(cluster, namespace, settings).await?;
         Ok(last
             .insert(Listed {
                 began,
-                names: Arc::new(names),
+                keys: Arc::new(keys),
             })
-            .names
+            .keys
             .clone())
     }
 }
@@ -58,13 +59,13 @@ async fn list(
     cluster: &Cluster,
     namespace: &str,
     settings: &Settings,
-) -> Result<HashSet<String>, ApiError> {
-    let mut names = HashSet::new();
+) -> Result<HashSet<Key>, ApiError> {
+    let mut keys = HashSet::new();
     let mut mentions = Vec::new();
     for kind in Kind::ROUTING {
         let note = |object: Guarded<Object>| {
             if let Some(object) = object.value {
-                names.extend(object.references().into_iter().flatten().map(str::to_owned));
+                keys.extend(object.tls_secrets());
                 mentions.extend_from_slice(&object.mentions);
             }
         };
@@ -93,9 +94,6 @@ async fn list(
             )
             .await?;
     }
-    let local = mentions
-        .iter()
-        .filter(|mention| mention.key.namespace() == namespace);
-    names.extend(local.map(|mention| mention.key.name().to_owned()));
-    Ok(names)
+    keys.extend(mentions.into_iter().map(|mention| mention.key));
+    Ok(keys)
 }

@@ -7,7 +7,7 @@ use kvtls_core::{
     decide::sharing::{self, Claim, Holder, Sharing},
     key::Key,
     plan::Slot,
-    resources::{ApiType, Object, Secret},
+    resources::{ApiType, Object, ObjectId, Secret},
 };
 
 use super::{Context, queue::Priority};
@@ -55,6 +55,15 @@ pub(super) fn is_shared(object: &Object, secret: &Key, ctx: &Context) -> bool {
             .as_ref()
             .is_some_and(|stored| stored.ownership.is_linked_to(&other));
         !other.is_deleting && (is_an_owner || wish(&other) == wish(object))
+    })
+}
+
+/// Whether `other` asks for the same Secret as `object`, from the same source, and so is one of its owners.
+pub(super) fn agree(object: &Object, other: &ObjectId, secret: &Key, ctx: &Context) -> bool {
+    ctx.caches.objects.get(other).is_some_and(|other| {
+        other.named_secret().as_ref() == Some(secret)
+            && wish(&other) == wish(object)
+            && ctx.plan(&other).wants(secret.name())
     })
 }
 

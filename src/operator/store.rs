@@ -89,6 +89,15 @@ impl<T: Cached> Store<T> {
             .collect()
     }
 
+    pub(super) fn filter_map<R>(&self, pick: impl Fn(&Key, &T) -> Option<R>) -> Vec<R> {
+        let state = self.state.lock();
+        state
+            .items
+            .iter()
+            .filter_map(|(key, (_, item))| pick(key, item))
+            .collect()
+    }
+
     /// An empty namespace means all of them.
     pub(super) fn keys_in(&self, namespace: &str) -> HashSet<Key> {
         let state = self.state.lock();

@@ -301,7 +301,7 @@ fn a_secret_that_has_not_consented_or_is_anothers_is_neither_changed_nor_served(
 }
 
 #[test]
-fn a_borrowed_secret_is_warned_about_and_spared_for_a_gateway_elsewhere() {
+fn a_secret_that_its_owner_lets_go_is_spared_for_a_gateway_elsewhere() {
     let bed = bed();
     let afar = bed.neighbour();
     bed.azure.issue("web", &[HOST]);
@@ -323,10 +323,9 @@ fn a_borrowed_secret_is_warned_about_and_spared_for_a_gateway_elsewhere() {
         "borrower",
         &[listener("https", HOST).with(&["tls"], reference)],
     ));
-    bed.wait_for_event(
-        "edge",
-        "SecretBorrowed",
-        &format!("Gateway {}/borrower, and it goes when", afar.namespace),
+    wait_eq(
+        || bed.annotation("Secret", lent, "kvtls.dev/borrowed-in"),
+        afar.namespace.as_str(),
     );
 
     bed.patch(
@@ -336,38 +335,9 @@ fn a_borrowed_secret_is_warned_about_and_spared_for_a_gateway_elsewhere() {
     );
     operator.settle();
     assert!(bed.exists("Secret", lent));
+    afar.wait_for_event("borrower", "SecretBorrowed", "no longer fills");
     afar.delete("Gateway", "borrower");
     wait_until("the Secret to go", || !bed.exists("Secret", lent));
-}
-
-#[test]
-fn a_borrower_loses_no_handshake_to_the_owners_deletion_once_the_warning_is_heeded() {
-    let bed = own_bed();
-    bed.cluster.start_garbage_collector();
-    let leaf = bed.azure.issue("web", &[HOST, EXTRA]);
-    let traefik = Traefik::for_ingresses(&bed);
-    let _operator = bed.operator(&[]);
-    bed.create(&web());
-    bed.create(&ingress("unborrowed", &[HOST]).managed("web"));
-    bed.create(&ingress("borrower", &[EXTRA]).with_tls(SECRET, &[EXTRA]));
-    traefik.wait_to_serve(EXTRA, &leaf);
-    bed.wait_for_secret("keyvault-unborrowed", &leaf);
-    let visitor = traefik.visit(&[EXTRA]);
-
-    bed.wait_for_event("web", "SecretBorrowed", "kvtls.dev/adopt=true");
-    bed.kubectl(&["annotate", "secret", SECRET, "kvtls.dev/adopt=true"], "")
-        .ok();
-    wait_eq(
-        || bed.annotation("Secret", SECRET, "kvtls.dev/adopted"),
-        "true",
-    );
-    bed.delete("Ingress", "web");
-    bed.delete("Ingress", "unborrowed");
-    wait_until("the garbage collector", || {
-        !bed.exists("Secret", "keyvault-unborrowed")
-    });
-    assert!(bed.holds(SECRET, &leaf));
-    visitor.saw_no_failure();
 }
 
 #[test]

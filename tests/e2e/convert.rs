@@ -209,7 +209,8 @@ fn what_cannot_be_moved_is_named_and_the_rest_is_printed() {
 #[test]
 fn plan_remarks_on_a_listener_that_borrows_an_ingresss_secret() {
     let borrowing = as_ingress2gateway(&[web().with_tls(SECRET, &[HOST])]);
-    let remark = r#"borrows Secret "keyvault-web", which is deleted with its Ingress"#;
+    let remark =
+        r#"borrows Secret "keyvault-web", which stops rotating when its Ingress is deleted"#;
     filter(&["plan"], &borrowing).exits(0).complains(remark);
     filter(&["plan", "--strict"], &borrowing)
         .exits(1)

@@ -198,47 +198,6 @@ fn what_is_not_ours_or_no_certificate_is_never_written_or_echoed() {
 }
 
 #[test]
-fn an_old_target_stays_while_something_refers_to_it() {
-    let bed = bed();
-    let (_operator, leaf) = both(&bed, &[]);
-    bed.create(&ingress("user", &[HOST]).with_tls("web", &[HOST]));
-    let validation = json!({"hostname": HOST, "caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "roots"}]});
-    let spec = json!({"targetRefs": [{"group": "", "kind": "Service", "name": "app"}], "validation": validation});
-    bed.create(&object(
-        "gateway.networking.k8s.io/v1",
-        "BackendTLSPolicy",
-        "app",
-        spec,
-    ));
-    bed.patch(
-        CERTIFICATE,
-        "web",
-        &json!({"spec": {"secretName": "moved"}}),
-    );
-    bed.patch(
-        BUNDLE,
-        "roots",
-        &json!({"spec": {"target": {"kind": "Secret"}}}),
-    );
-    bed.wait_for_secret("moved", &leaf);
-    bed.wait_for_event("web", "SecretBorrowed", "no longer filled");
-    let are_there = || {
-        [
-            bed.exists("Secret", "web"),
-            bed.exists("ConfigMap", "roots"),
-        ]
-    };
-    holds_for(4, "the old ones stay", || are_there() == [true; 2]);
-    bed.delete("Ingress", "user");
-    bed.delete("BackendTLSPolicy", "app");
-    wait_eq(are_there, [false; 2]);
-    assert_eq!(
-        text_in(&bed.get("Secret", "roots"), "ca.crt"),
-        pki::root_pem()
-    );
-}
-
-#[test]
 fn the_commands_take_them() {
     let bed = own_bed();
     let values = chart::basics().with(&["accessPolicy", "allowAll"], true);
@@ -373,12 +332,12 @@ fn a_new_secret_name_keeps_a_rollback() {
         "web",
         &json!({"spec": {"secretName": "moved"}}),
     );
-    wait_until("the old one to go", || !bed.exists("Secret", "web"));
+    wait_until("the new one", || bed.exists("Secret", "moved"));
     assert!(bed.holds("moved", &first));
 }
 
 #[test]
-fn an_old_config_map_stays_for_a_gateway_in_another_namespace() {
+fn a_config_map_outlives_its_bundle_for_a_gateway_in_another_namespace() {
     let bed = bed();
     let other = bed.neighbour();
     let _running = both(
@@ -394,16 +353,11 @@ fn an_old_config_map_stays_for_a_gateway_in_another_namespace() {
     other.create(
         &gateway("edge", &[listener("https", HOST)]).with(&["spec", "tls", "frontend"], frontend),
     );
-    bed.patch(
-        BUNDLE,
-        "roots",
-        &json!({"spec": {"target": {"name": "moved"}}}),
-    );
-    bed.wait_for_event(
-        "roots",
-        "SecretBorrowed",
-        "ConfigMap \"roots\" is no longer filled",
-    );
+    wait_until("it to be lent", || {
+        bed.annotation("ConfigMap", "roots", "kvtls.dev/borrowed-in")
+            .is_string()
+    });
+    bed.delete(BUNDLE, "roots");
     holds_for(3, "it stays", || bed.exists("ConfigMap", "roots"));
     other.delete("Gateway", "edge");
     wait_until("it to go", || !bed.exists("ConfigMap", "roots"));

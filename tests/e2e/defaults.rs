@@ -167,3 +167,155 @@ fn under_a_chosen_name_the_hosts_that_kvtls_added_follow_the_rules() {
     bed.azure.issue("web", &[HOST]);
     bed.wait_for_event("web", "HostNotCovered", theirs);
 }
+
+#[test]
+fn a_secret_goes_with_its_last_user() {
+    for finalizer in [false, true] {
+        let (bed, operator) = installed(json!({"finalizer": finalizer}));
+        let (afar, traefik) = (bed.neighbour(), Traefik::for_ingresses(&bed));
+        let leaf = bed.azure.issue("web", &[HOST, EXTRA]);
+        bed.create(&ingress("borrower", &[EXTRA]).with_tls(SECRET, &[EXTRA]));
+        bed.create(&web());
+        bed.create(&ingress("witness", &[HOST]).managed("web"));
+        let reference = json!({"certificateRefs": [{"name": SECRET, "namespace": bed.namespace}]});
+        afar.create(&gateway(
+            "edge",
+            &[listener("https", HOST).with(&["tls"], reference)],
+        ));
+        traefik.wait_to_serve(EXTRA, &leaf);
+        operator.settle();
+        assert_eq!(
+            [bed.reasons("borrower"), afar.reasons("edge")],
+            [[""; 0]; 2]
+        );
+        let visitor = traefik.visit(&[EXTRA]);
+
+        bed.delete("Ingress", "web");
+        bed.delete("Ingress", "witness");
+        wait_until("the garbage collector", || {
+            !bed.exists("Secret", "keyvault-witness")
+        });
+        bed.wait_for_event("borrower", "SecretBorrowed", "no longer fills");
+        afar.wait_for_event("edge", "SecretBorrowed", "no longer fills");
+
+        // An owner that comes back fills it again, and it still outlives that one.
+        bed.create(&web());
+        traefik.wait_to_serve(EXTRA, &bed.azure.issue("web", &[HOST, EXTRA]));
+        bed.delete("Ingress", "web");
+        wait_until("the Ingress to go", || !bed.exists("Ingress", "web"));
+        operator.stop();
+        let operator = start(&bed);
+        operator.settle();
+        visitor.saw_no_failure();
+
+        bed.patch(
+            "Ingress",
+            "borrower",
+            &json!({}).with_tls("other", &[EXTRA]),
+        );
+        holds_for(4, "it stays for the Gateway", || {
+            bed.exists("Secret", SECRET)
+        });
+        afar.delete("Gateway", "edge");
+        wait_until("the Secret to go", || !bed.exists("Secret", SECRET));
+    }
+}
+
+#[test]
+fn a_shared_secret_outlives_its_sharers_for_a_borrower_and_goes_with_them_otherwise() {
+    let (bed, operator) = installed(json!({}));
+    bed.azure.issue("web", &[HOST]);
+    let create_sharers = || {
+        for name in ["a", "b"] {
+            bed.create(
+                &ingress(name, &[HOST])
+                    .managed("web")
+                    .annotated(SECRET_NAME, "shared"),
+            );
+            wait_eq(|| bed.health(name), "Healthy");
+        }
+    };
+    let owners = || {
+        bed.get("Secret", "shared")["metadata"]["ownerReferences"]
+            .as_array()
+            .map_or(0, Vec::len)
+    };
+    create_sharers();
+    wait_eq(owners, 2);
+    bed.create(&ingress("borrower", &[HOST]).with_tls("shared", &[HOST]));
+    wait_eq(owners, 0);
+    bed.delete("Ingress", "a");
+    bed.wait_for_secret("shared", &bed.azure.issue("web", &[HOST]));
+    operator.settle();
+    assert_eq!(bed.reasons("borrower"), [""; 0]);
+    bed.delete("Ingress", "b");
+    bed.wait_for_event("borrower", "SecretBorrowed", "no longer fills");
+
+    bed.delete("Ingress", "borrower");
+    wait_until("the Secret to go", || !bed.exists("Secret", "shared"));
+    create_sharers();
+    bed.create(&ingress("borrower", &[HOST]).with_tls("shared", &[HOST]));
+    wait_eq(owners, 0);
+    bed.delete("Ingress", "borrower");
+    wait_eq(owners, 2);
+}
+
+#[test]
+fn a_resources_former_target_stays_and_is_listed_as_no_longer_filled() {
+    let (bed, operator) =
+        installed(json!({"customResources": {"enabled": true, "installCrds": false}}));
+    let first = bed.azure.issue("web", &[HOST]);
+    bed.create(&vault_certificate("web", "web"));
+    bed.create(&ca_bundle("roots", &["web"]));
+    wait_eq(
+        || {
+            [
+                bed.ready("KeyVaultCertificate", "web"),
+                bed.ready("KeyVaultCABundle", "roots"),
+            ]
+        },
+        ["True"; 2],
+    );
+    bed.patch(
+        "KeyVaultCertificate",
+        "web",
+        &json!({"spec": {"secretName": "moved"}}),
+    );
+    bed.patch(
+        "KeyVaultCABundle",
+        "roots",
+        &json!({"spec": {"target": {"kind": "Secret"}}}),
+    );
+    bed.wait_for_event(
+        "web",
+        "SecretBorrowed",
+        r#"Secret "web" is no longer filled"#,
+    );
+    bed.wait_for_event(
+        "roots",
+        "SecretBorrowed",
+        r#"ConfigMap "roots" is no longer filled"#,
+    );
+    bed.wait_for_secret("moved", &bed.azure.issue("web", &[HOST]));
+    operator.settle();
+    assert!(bed.holds("web", &first) && bed.exists("ConfigMap", "roots"));
+    assert_eq!(bed.ready("KeyVaultCertificate", "web"), "True");
+    for (command, text) in [
+        (&["status"][..], "is no longer filled"),
+        (&["explain", "kvcert/web"], "is no longer filled"),
+        (
+            &["certificates", "--all", "-o", "json"],
+            "nothing does any more",
+        ),
+    ] {
+        let printed = bed.cli(command).ok();
+        assert!(printed.contains(text), "{command:?}: {printed}");
+    }
+    assert_eq!(bed.cli(&["certificates"]).ok().lines().count(), 2);
+
+    bed.delete("Secret", "web");
+    wait_eq(
+        || bed.get("KeyVaultCertificate", "web")["status"]["problems"].take(),
+        Value::Null,
+    );
+}

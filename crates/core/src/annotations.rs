@@ -65,6 +65,8 @@ pub const HELD: &str = "kvtls.dev/held";
 pub const REVOKED: &str = "kvtls.dev/revoked";
 /// It was there before its owner, and others may depend on it, so it is never deleted.
 pub const ADOPTED: &str = "kvtls.dev/adopted";
+/// The namespaces, split by commas, of the other objects that use it. It has no owner references meanwhile.
+pub const BORROWED_IN: &str = "kvtls.dev/borrowed-in";
 /// The URIs that `ca.crt` was made from, each with its version. It is on our ConfigMaps too.
 pub const CA_SOURCES: &str = "kvtls.dev/ca-sources";
 /// Which labels and annotations a `secretTemplate` has set, so that they can be taken off again.

@@ -10,7 +10,7 @@ use kvtls_core::{
     status::Report,
 };
 
-use super::{View, addresses};
+use super::{VaultSecret, View, addresses};
 use crate::cli::Failure;
 
 pub(in crate::cli) struct Listed {
@@ -93,6 +93,14 @@ impl Listed {
             self.management,
             Management::Recorded(_) | Management::Expected(_)
         )
+    }
+
+    /// A resource's former target stays, and so does an adopted Secret whose object has moved on.
+    pub(super) fn still_names(&self, secret: &VaultSecret) -> bool {
+        let (object, name) = (&self.object, secret.key.name());
+        object.refers_to(name)
+            || object.could_have_generated(name)
+            || object.named_secret().as_ref() == Some(&secret.key)
     }
 
     pub(in crate::cli) fn may_be_managed(&self) -> bool {

@@ -206,7 +206,7 @@ impl Inventory {
         Ok(managed.cloned().collect())
     }
 
-    /// Those whose objects have all gone, or opted out.
+    /// Those whose objects have all gone, opted out, or moved to another Secret.
     pub(super) fn abandoned_secrets(&self) -> impl Iterator<Item = &VaultSecret> {
         self.secrets
             .values()
@@ -215,7 +215,7 @@ impl Inventory {
 
     fn is_looked_after(&self, secret: &VaultSecret) -> bool {
         secret.users().any(|user| match self.objects.get(user) {
-            Some(listed) => listed.may_be_managed(),
+            Some(listed) => listed.may_be_managed() && listed.still_names(secret),
             None => self.gaps.hides(ApiType::Managed(user.kind)),
         })
     }

@@ -20,7 +20,7 @@ pub(in crate::cli) fn borrowed_secrets(object: &Object, world: &World) -> Vec<St
         let secret = listener.secret(&object.id.key)?;
         (naming::is_of_an_ingress(secret.name()) && !world.is_named(&secret)).then(|| {
             format!(
-                "listener {} borrows Secret {}, which is deleted with its Ingress: kvtls convert gives it one of its own",
+                "listener {} borrows Secret {}, which stops rotating when its Ingress is deleted: kvtls convert gives it one of its own",
                 quoted(&listener.name),
                 quoted(secret.name())
             )

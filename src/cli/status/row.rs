@@ -30,7 +30,7 @@ pub(super) struct Row {
     pub sources: Vec<String>,
     pub health: Option<Verdict>,
     pub message: Option<String>,
-    /// What the verdict does not say: why there is none, or that a new source has not arrived.
+    /// What the verdict does not say: why there is none, that a new source has not arrived, or a Warning that stands.
     pub note: Option<String>,
     /// The earliest, among the certificates being served.
     pub expires: Option<Timestamp>,
@@ -88,6 +88,12 @@ impl Row {
             _ => recorded(listed, inventory),
         };
         let health = listed.report().map(|report| &report.health);
+        let warning = || {
+            let report = listed
+                .fresh_report()
+                .filter(|report| report.health.verdict == Verdict::Healthy)?;
+            Some(report.record.problems.first()?.message.clone())
+        };
         Self {
             kind: object.id.kind.name(),
             namespace: key.namespace().to_owned(),
@@ -101,7 +107,7 @@ impl Row {
             sources: distinct(sources),
             health: health.map(|health| health.verdict),
             message: health.map(|health| health.message.clone()),
-            note,
+            note: note.or_else(warning),
             expires: expiries
                 .flatten()
                 .min()

@@ -37,16 +37,18 @@ impl Survey {
         Self::read(objects.flat_map(secrets_of).collect(), view).await
     }
 
-    /// Those that the objects refer to, and the adopted ones that nothing fills any more.
+    /// Those that the objects refer to, and those that stay although nothing fills them any more.
     pub(super) async fn of_everything(inventory: &Inventory, view: &View) -> Result<Self, Failure> {
         let abandoned: BTreeSet<_> = inventory
             .abandoned_secrets()
             .map(|secret| secret.key.clone())
             .collect();
-        let adopted = abandoned
-            .iter()
-            .filter(|key| inventory.secrets[key].is_adopted);
-        let mut wanted: BTreeMap<_, _> = adopted.map(|key| (key.clone(), Usage::Server)).collect();
+        let staying = inventory
+            .abandoned_secrets()
+            .filter(|secret| secret.is_adopted || secret.owner.kind.is_custom());
+        let mut wanted: BTreeMap<_, _> = staying
+            .map(|secret| (secret.key.clone(), Usage::Server))
+            .collect();
         for Listed { object, .. } in inventory.objects.values() {
             wanted.extend(secrets_of(object));
         }

@@ -11,7 +11,7 @@ use crate::cluster::ApiError;
 
 pub(in crate::cli) struct Surveyed {
     pub filled_by: Filler,
-    /// kvtls filled it once, and its object has gone or opted out.
+    /// kvtls filled it once, and its object has gone, opted out or moved to another.
     pub is_abandoned: bool,
     pub certificate: Option<Arc<CertInfo>>,
     fault: Option<Fault>,

@@ -113,7 +113,7 @@ fn step(
         return Step::Keep;
     };
     let facts = stored.and_then(|stored| stored.bundle.as_ref()?.facts);
-    let is_linked = stored.is_some_and(|stored| stored.ownership.is_linked_to(object));
+    let is_linked = stored.is_some_and(|stored| !stored.ownership.awaits_a_link_to(object));
     let method = match stored {
         None => Method::Create,
         Some(stored) if is_linked && stored.bundle == Some(wanted.as_stored()) => {

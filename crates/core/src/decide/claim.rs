@@ -97,7 +97,7 @@ pub(super) fn adopted_secrets(object: &Object, state: &ObjectState) -> Option<St
 pub(super) fn is_claimed(owner: &Object, stored: &Secret) -> bool {
     let ownership = &stored.ownership;
     let is_tied =
-        ownership.is_adopted || ownership.is_linked_to(owner) && !stored.consents_to_adoption;
+        ownership.is_adopted || !ownership.awaits_a_link_to(owner) && !stored.consents_to_adoption;
     ownership.owner.as_ref() == Some(&owner.id) && is_tied && !stored.is_csi
 }
 

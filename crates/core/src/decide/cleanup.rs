@@ -8,14 +8,14 @@ use std::{
 use super::{Observed, Owned, requeue::Wake};
 use crate::{
     annotations,
-    health::{Health, Verdict},
     plan::Plan,
     problem::{CustomProblem, Problem},
-    resources::{ApiType, Object},
+    resources::Object,
 };
 
 /// Time for the proxies to follow the spec away from a Secret before it goes.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
+const MAX_WARNINGS: usize = 5;
 
 /// In the order given, in which a Certificate comes before its Secret. Else cert-manager would make the Secret again.
 #[derive(Debug, Default)]
@@ -36,10 +36,8 @@ pub(super) struct Cleanup {
 }
 
 pub(super) fn unwanted(object: &Object, plan: &Plan, observed: &Observed) -> Cleanup {
-    // Whoever uses an old target must have a good new one to move to.
-    let is_moving = object.id.kind.is_custom()
-        && Health::recorded(object).is_none_or(|health| health.verdict != Verdict::Healthy);
-    if plan.is_frozen || is_moving || is_another_instances(object, plan) {
+    // The target of a resource is there for pods and flags, whose references we cannot see.
+    if plan.is_frozen || object.id.kind.is_custom() || is_another_instances(object, plan) {
         return Cleanup::default();
     }
     let referenced: HashSet<_> = object.references().into_iter().flatten().collect();
@@ -63,7 +61,6 @@ pub(super) fn unwanted(object: &Object, plan: &Plan, observed: &Observed) -> Cle
             && !owned.is_shared
             && owned.borrowers.is_empty()
             && !is_kept(&owned.name)
-            && !is_the_target(object, owned)
     }) {
         let since = known.get(owned.name.as_str()).copied().unwrap_or(now);
         waiting.push((owned.name.as_str().into(), since));
@@ -87,45 +84,23 @@ pub(super) fn unwanted(object: &Object, plan: &Plan, observed: &Observed) -> Cle
     }
 }
 
-fn is_the_target(object: &Object, owned: &Owned) -> bool {
-    object
-        .custom()
-        .is_some_and(|custom| custom.target_type() == owned.api_type && custom.target == owned.name)
-}
-
-/// The garbage collector knows nothing of borrowers, so the owner is told what its deletion would do.
-///
-/// The Secret of one of our own resources is there to be used by others. Only one that it has left is worth a word.
-pub(super) fn borrowed(object: &Object, plan: &Plan, observed: &Observed) -> Vec<Problem> {
-    if !plan.class.is_ours {
+/// What a resource filled before its `secretName` or `target` changed.
+pub(super) fn former_targets(object: &Object, observed: &Observed) -> Vec<Problem> {
+    let Some(custom) = object.custom() else {
         return Vec::new();
-    }
-    let is_at_risk = |owned: &&Owned| {
-        owned.api_type != ApiType::Certificate
-            && owned.ownership.is_linked_to(object)
-            && !owned.is_shared
-            && !owned.borrowers.is_empty()
-            && !is_the_target(object, owned)
     };
-    let at_risk = observed.owned.iter().filter(is_at_risk);
-    let warning = |owned: &Owned| {
-        let secret = owned.name.clone();
-        let borrowers = owned.borrowers.iter().map(ToString::to_string).collect();
-        match object.custom() {
-            Some(_) => CustomProblem::LeftBehind {
-                kind: owned.api_type.kind(),
-                name: secret,
-                borrowers,
-            }
-            .into(),
-            None => Problem::Borrowed { secret, borrowers },
-        }
+    let is_former =
+        |owned: &&Owned| (owned.api_type, &owned.name) != (custom.target_type(), &custom.target);
+    let problem = |owned: &Owned| {
+        let (kind, name) = (owned.api_type.kind(), owned.name.clone());
+        CustomProblem::LeftBehind { kind, name }.into()
     };
-    at_risk.map(warning).collect()
+    let former = observed.owned.iter().filter(is_former);
+    former.take(MAX_WARNINGS).map(problem).collect()
 }
 
 /// Another kvtls may look after that class. It records so, unless it only fills the Secret for a bare URI.
-fn is_another_instances(object: &Object, plan: &Plan) -> bool {
+pub(super) fn is_another_instances(object: &Object, plan: &Plan) -> bool {
     let has = |key| object.annotations.get(key).is_some();
     !plan.class.is_ours
         && (has(annotations::CLASS) || has(annotations::URI) && !object.has_opted_in())
@@ -144,18 +119,14 @@ pub(super) fn with_the_owner(object: &Object, owned: &[Owned]) -> Prune {
     Prune::All(
         owned
             .iter()
-            .filter(|owned| owned.ownership.is_linked_to(object) && !owned.is_shared)
+            .filter(|owned| {
+                owned.ownership.is_linked_to(object)
+                    && !owned.is_shared
+                    && owned.borrowers.is_empty()
+            })
             .cloned()
             .collect(),
     )
-}
-
-/// The rest of [`Prune::Unused`], once the names that are in use are known.
-pub fn unused(candidates: Vec<Owned>, in_use: &HashSet<String>) -> Vec<Owned> {
-    candidates
-        .into_iter()
-        .filter(|owned| !in_use.contains(&owned.name))
-        .collect()
 }
 
 #[cfg(test)]
@@ -215,19 +186,12 @@ mod tests {
     }
 
     #[test]
-    fn a_borrowed_secret_is_warned_about_and_outlasts_its_use() {
+    fn a_borrowed_secret_outlasts_its_use() {
         let mut scene = Scene::serving(&good());
         scene.borrowers.push(crate::resources::ObjectId {
             kind: crate::resources::Kind::Gateway,
             key: crate::key::Key::new("edge", "shared"),
         });
-        assert_eq!(
-            (scene.reconcile().warnings(), scene.verdict()),
-            (
-                "SecretBorrowed".to_owned(),
-                Some(crate::health::Verdict::Healthy)
-            )
-        );
         scene.object = scene
             .object
             .annotated(MANAGED, "false")
@@ -251,15 +215,6 @@ mod tests {
             scene.pass(GRACE);
         }
         assert_eq!(scene.reconcile().pruned(), "first, second");
-        let owned = scene.owned();
-        assert_eq!(
-            unused(
-                owned,
-                &HashSet::from(["first".to_owned(), SECRET.to_owned()])
-            )[0]
-            .name,
-            "second"
-        );
     }
 
     #[test]

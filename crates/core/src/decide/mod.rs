@@ -13,6 +13,7 @@ pub mod cutover;
 mod events;
 pub mod handshakes;
 mod leftovers;
+pub mod lending;
 mod memory;
 mod observed;
 mod outcome;
@@ -101,6 +102,7 @@ pub fn outputs(object: &Object, plan: &Plan, observed: &Observed) -> Vec<Output>
     );
     outputs.extend(bundle::output(object, observed));
     outputs.extend(others);
+    outputs.extend(lending::outputs(object, plan, &observed.owned, &outputs));
     outputs
 }
 
@@ -124,6 +126,11 @@ pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Appl
         .any(|applied| applied.outcome == WriteOutcome::Failed)
     {
         return decision;
+    }
+    // Our own write wakes nothing, and what it has made may have to be lent out.
+    let is_written = |applied: &Applied| applied.outcome == WriteOutcome::Written;
+    if observed.has_borrowers && !observed.settings.dry_run && applied.iter().any(is_written) {
+        decision.wakes.push(Wake::Resume(Duration::ZERO));
     }
     if secrets.iter().any(SecretStatus::is_pending) {
         decision
@@ -369,7 +376,8 @@ impl Decision {
         let conflicts = conflicts::of(observed);
         self.state.conflicts_since = conflicts.since;
         let mut problems: Vec<_> = problems.cloned().collect();
-        problems.extend(cleanup::borrowed(object, plan, observed));
+        problems.extend(cleanup::former_targets(object, observed));
+        problems.extend(observed.unfilled.iter().cloned().map(Problem::Unfilled));
         problems.extend_from_slice(conflicts.lasting);
         problems.extend(observed.probe.problem().cloned());
         if object.restarts_on_edit && plan.scope == Scope::Managed {

@@ -43,6 +43,10 @@ pub struct Observed<'a> {
     pub is_refreshing: bool,
     /// For a resource that asks for a `ca.crt`.
     pub bundle: Option<ObservedBundle>,
+    /// Secrets of ours that it borrows, and that no object has us fill any more.
+    pub unfilled: Vec<Key>,
+    /// Another object uses something that it fills or owns, whether or not that exists yet.
+    pub has_borrowers: bool,
     /// The Certificates, and then the Secrets and ConfigMaps, that name the object as their owner.
     pub owned: Vec<Owned>,
 }
@@ -193,7 +197,7 @@ pub struct Owned {
     pub api_type: ApiType,
     pub name: String,
     pub ownership: Ownership,
-    /// The other watched objects that refer to it, in any namespace.
+    /// The other watched objects that refer to it, in any namespace, and do not share it.
     pub borrowers: Vec<ObjectId>,
     /// Another object names it too, and is one of its owners or about to be.
     pub is_shared: bool,
@@ -215,6 +219,8 @@ impl<'a> Observed<'a> {
             probe: ProbeResult::Quiet,
             is_refreshing: false,
             bundle: None,
+            unfilled: Vec::new(),
+            has_borrowers: false,
             owned: Vec::new(),
         }
     }

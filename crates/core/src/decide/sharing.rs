@@ -123,6 +123,7 @@ pub(super) fn role(object: &Object, slot: &Slot, found: &VaultSlot) -> Role {
         return blocked_by(content);
     }
     let has_followed = stored.ownership.is_linked_to(object)
+        || stored.ownership.borrowed_in.is_some() && object.refers_to(&slot.secret)
         || stored.ownership.is_adopted && claim::is_noted_as_adopted(object, &slot.secret);
     match &found.sharing.holder {
         Holder::Wants(holder) if holder.agrees_with(&own) => Role::Follows,

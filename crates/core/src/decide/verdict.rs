@@ -1,6 +1,6 @@
 //! Whether an object gets a verdict, and what that is made from.
 
-use super::{Observed, ProbeResult};
+use super::{Observed, ProbeResult, cleanup};
 use crate::{
     health::Health,
     plan::{Plan, Scope},
@@ -37,10 +37,15 @@ pub(super) fn report(
     }
     let is_judged =
         |secret: &&SecretStatus| fills_secrets || matches!(secret.source, Some(Source::Issuer(_)));
+    let former_targets = cleanup::former_targets(object, observed);
     let findings = Findings {
         secrets: secrets.iter().filter(is_judged).collect(),
         mistakes,
-        warnings: fight.into_iter().chain(observed.probe.problem()).collect(),
+        warnings: fight
+            .into_iter()
+            .chain(observed.probe.problem())
+            .chain(&former_targets)
+            .collect(),
         undecided: match observed.probe {
             ProbeResult::Pending => vec![Reason::CertificateNotServed],
             _ => Vec::new(),

@@ -85,7 +85,7 @@ impl Output {
 
     /// Makes the object one more owner of a Secret, unless it is one, or the Secret is to outlive its owners.
     pub(super) fn linking(object: &Object, name: &str, secret: &Secret) -> Option<Self> {
-        if secret.ownership.is_linked_to(object) || secret.ownership.is_adopted {
+        if !secret.ownership.awaits_a_link_to(object) {
             return None;
         }
         let write = Write {

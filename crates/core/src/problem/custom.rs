@@ -4,10 +4,7 @@ use jiff::Timestamp;
 use kvtls_x509::{Finding, Omission, Unfit, hold::Objection};
 
 use super::{Problem, Reason};
-use crate::{
-    source::UriError,
-    text::{listed, quoted},
-};
+use crate::{source::UriError, text::quoted};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CustomProblem {
@@ -45,15 +42,10 @@ pub enum CustomProblem {
         holder: Option<String>,
     },
     #[error(
-        "{kind} {} is no longer filled, and stays because {} refers to it",
-        quoted(name),
-        listed(borrowers, 3)
+        "{kind} {} is no longer filled, and stays for whatever still uses it",
+        quoted(name)
     )]
-    LeftBehind {
-        kind: &'static str,
-        name: String,
-        borrowers: Vec<String>,
-    },
+    LeftBehind { kind: &'static str, name: String },
 }
 
 impl CustomProblem {
@@ -84,7 +76,7 @@ impl CustomProblem {
             Unfit(unfit) => unfit.fix(),
             Overwritten => "find that writer in the target's managedFields, and stop it",
             TargetTaken { .. } => "name another in spec.target, or delete it once nothing needs it",
-            LeftBehind { .. } => "point that at the new one, and kvtls deletes the old one",
+            LeftBehind { .. } => "point its users at the new one, and then delete it",
         }
     }
 }

@@ -23,6 +23,7 @@ use kvtls_x509::{Defect, Finding, Flaw, Host, Unusable, hold::Objection};
 
 use crate::{
     annotations as key,
+    key::Key,
     resources::Kind,
     source::{IssuerError, PairError, UriError},
     text::{listed, quoted},
@@ -232,15 +233,8 @@ pub enum Problem {
     )]
     Erased,
 
-    #[error(
-        "Secret {} is also served by {}, and it goes when this object is deleted",
-        quoted(secret),
-        listed(borrowers, 3)
-    )]
-    Borrowed {
-        secret: String,
-        borrowers: Vec<String>,
-    },
+    #[error("this object uses Secret {}, which kvtls no longer fills, so its certificate will expire", quoted(.0.as_str()))]
+    Unfilled(Key),
     #[error(
         "Istio copies this Gateway's annotations to its pods, so each change of the verdict restarts them"
     )]
@@ -407,7 +401,7 @@ impl Problem {
             | CompetingAnnotation(_) => Reason::SecretConflict,
             Contested { .. } | Erased => Reason::TlsContested,
             LeftoverStays { .. } => Reason::HostNotCovered,
-            Borrowed { .. } => Reason::SecretBorrowed,
+            Unfilled(_) => Reason::SecretBorrowed,
             GatewayRestartsOnEdit => Reason::GatewayRestartsOnEdit,
             OnListener { problem, .. } | OnResource(problem) => problem.reason(),
         }
@@ -507,8 +501,8 @@ impl Problem {
             LeftoverStays { .. } => {
                 "add those names to the certificate, or remove that Secret from the spec"
             }
-            Borrowed { .. } => {
-                "annotate each borrower itself, or annotate the Secret with kvtls.dev/adopt=true to have it stay"
+            Unfilled(_) => {
+                "annotate this object with the certificate's URI, or point it at a Secret that is filled"
             }
             GatewayRestartsOnEdit => {
                 "set spec.infrastructure.annotations, with those of its annotations that the pods and the load balancer need"

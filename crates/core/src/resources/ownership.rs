@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Metadata, Object, ObjectId};
-use crate::{annotations as key, problem::Problem};
+use crate::{annotations as key, problem::Problem, text};
+
+/// In bytes. Anyone who can write a Secret could otherwise fill our cache.
+const MAX_BORROWED_IN: usize = 8 << 10;
 
 /// The label selector for everything that may be ours.
 pub fn selector() -> String {
@@ -19,6 +22,8 @@ pub struct Ownership {
     pub revision: u64,
     /// It has no owner reference, and is never deleted.
     pub is_adopted: bool,
+    /// Other objects use it, so it has no owner reference either, and kvtls deletes it after the last of them.
+    pub borrowed_in: Option<Box<str>>,
     referenced_uids: Arc<[Box<str>]>,
 }
 
@@ -34,6 +39,9 @@ impl Ownership {
             owner: owner.and_then(|owner| ObjectId::from_owner(&metadata.namespace, owner)),
             revision: metadata.revision(),
             is_adopted: metadata.annotation(key::ADOPTED).is_some(),
+            borrowed_in: metadata
+                .annotation(key::BORROWED_IN)
+                .map(|namespaces| text::shorten(namespaces, MAX_BORROWED_IN).into()),
             referenced_uids: metadata
                 .owner_references
                 .iter()
@@ -61,6 +69,21 @@ impl Ownership {
     pub fn is_linked_to(&self, object: &Object) -> bool {
         self.referenced_uids.contains(&object.uid)
     }
+
+    /// Whether it should go with `object`, and the garbage collector has yet to be told.
+    pub fn awaits_a_link_to(&self, object: &Object) -> bool {
+        !self.is_adopted && self.borrowed_in.is_none() && !self.is_linked_to(object)
+    }
+
+    /// A merge patch that takes it from the garbage collector while it is borrowed, or with `None` gives it back.
+    pub fn lend(&self, owner: &Object, borrowed_in: Option<&str>) -> Value {
+        let owners = borrowed_in.is_none().then(|| [reference(owner, true)]);
+        json!({"metadata": {
+            "resourceVersion": self.revision.to_string(),
+            "annotations": {key::BORROWED_IN: borrowed_in},
+            "ownerReferences": owners,
+        }})
+    }
 }
 
 /// The label and annotation that make something ours. Nothing is copied from the owner.
@@ -81,7 +104,7 @@ pub(super) fn metadata(owner: &Object, name: &str, stored: Option<&Ownership>) -
     if let Some(stored) = stored {
         metadata["resourceVersion"] = json!(stored.revision.to_string());
     }
-    if !stored.is_some_and(|stored| stored.is_linked_to(owner)) {
+    if stored.is_none_or(|stored| stored.awaits_a_link_to(owner)) {
         metadata["ownerReferences"] = json!([reference(owner, true)]);
     }
     metadata
