@@ -229,9 +229,9 @@ admissionPolicy:
   enabled: false
   # Warn or Deny. Deny refuses only a new mistake, so an object that has one already can still be changed and deleted.
   action: Warn
-  # Carry a managed object's TLS through an apply that leaves it out. Needs MutatingAdmissionPolicy: Kubernetes 1.36,
-  # or 1.34 with that feature gate and the v1beta1 API turned on.
-  keepTls: false
+  # Carry a managed object's TLS through an apply that leaves it out: true, false, or auto for wherever the cluster serves
+  # MutatingAdmissionPolicy. That is Kubernetes 1.36, or 1.34 with that feature gate and the v1beta1 API turned on.
+  keepTls: auto
 doctor:
   # `helm test` runs `kvtls doctor` as the operator. For that it may read its own Deployment and settings.
   enabled: true

@@ -52,11 +52,11 @@ fn chart_of(manifests: &str) -> PathBuf {
     folder
 }
 
-/// A cluster in which kvtls's chart has put `keepTls` into effect.
+/// A cluster in which kvtls's chart has put `keepTls` into effect, as it does by default.
 fn keeping_tls() -> Bed {
     let bed = own_bed();
     bed.cluster.install_gateway_api();
-    chart::install(&bed, &json!({"admissionPolicy": {"keepTls": true}})).ok();
+    chart::install(&bed, &json!({})).ok();
     let with_references = listener("https", HOST).with(
         &["tls"],
         json!({"certificateRefs": [{"name": "x", "namespace": "y"}]}),
@@ -86,6 +86,49 @@ fn keeping_tls() -> Bed {
         bed.delete(kind, "probe");
     }
     bed
+}
+
+#[test]
+fn keep_tls_leaves_other_classes_alone() {
+    let bed = keeping_tls();
+    bed.create(&ingress_class(
+        "by-controller",
+        "webapprouting.kubernetes.azure.com/nginx",
+    ));
+    bed.create(&ingress_class("other", "k8s.io/ingress-nginx"));
+    for (class, is_kept) in [
+        ("by-controller", true),
+        ("other", false),
+        ("unknown", false),
+    ] {
+        bed.create(
+            &ingress(class, &[HOST])
+                .of_class(class)
+                .managed("web")
+                .with_tls("x", &[HOST]),
+        );
+        let erased = || {
+            bed.patch(
+                "Ingress",
+                &format!("{class}?dryRun=All"),
+                &json!({"spec": {"tls": null}}),
+            )
+        };
+        wait_eq(|| erased()["spec"]["tls"].is_array(), is_kept);
+    }
+    let theirs =
+        listener("https", HOST).with(&["tls"], json!({"certificateRefs": [{"name": "x"}]}));
+    bed.create(
+        &gateway("edge", &[theirs])
+            .managed("web")
+            .with(&["spec", "gatewayClassName"], "other"),
+    );
+    let erased = bed.patch(
+        "Gateway",
+        "edge",
+        &json!({"spec": {"listeners": [listener("https", HOST)]}}),
+    );
+    assert_eq!(erased["spec"]["listeners"][0]["tls"], Value::Null);
 }
 
 #[test]

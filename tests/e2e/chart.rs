@@ -275,6 +275,31 @@ fn keep_tls_has_the_api_version_of_the_kubernetes_that_it_is_rendered_for() {
 }
 
 #[test]
+fn keep_tls_is_on_by_default_only_where_the_cluster_serves_it() {
+    let served = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy";
+    for (flags, is_on) in [
+        (&[][..], false),
+        (&[served], true),
+        (&[served, "--set=admissionPolicy.keepTls=false"], false),
+        (&[served, "--set=dryRun=true"], false),
+    ] {
+        let rendered = run(
+            tool("helm")
+                .arg("template")
+                .args(flags)
+                .arg(project("charts/kvtls")),
+            "",
+        )
+        .ok();
+        assert_eq!(
+            rendered.contains("kind: MutatingAdmissionPolicy"),
+            is_on,
+            "{flags:?}"
+        );
+    }
+}
+
+#[test]
 fn a_service_account_that_the_chart_leaves_out_is_told_so() {
     let home = own_bed();
     let values = basics()
