@@ -250,17 +250,20 @@ fn plan_gives_the_spec_that_run_does_and_leaves_run_nothing_to_change() {
         ]
         .concat(),
     );
+    // The operator puts the entry of a Secret that is still empty last, and the order is no reason to write again.
+    let spec_of = |object: &Value| {
+        let mut spec = object["spec"].clone();
+        if let Some(entries) = spec.get_mut("tls").and_then(Value::as_array_mut) {
+            entries.sort_by_key(Value::to_string);
+        }
+        spec
+    };
     for object in &stored {
-        wait_eq(
-            || {
-                direct.get(
-                    object["kind"].as_str().unwrap(),
-                    object["metadata"]["name"].as_str().unwrap(),
-                )["spec"]
-                    .take()
-            },
-            object["spec"].clone(),
+        let (kind, name) = (
+            object["kind"].as_str().unwrap(),
+            object["metadata"]["name"].as_str().unwrap(),
         );
+        wait_eq(|| spec_of(&direct.get(kind, name)), spec_of(object));
     }
     operator.settle();
     for object in &stored {
@@ -271,8 +274,8 @@ fn plan_gives_the_spec_that_run_does_and_leaves_run_nothing_to_change() {
             )
         });
         assert_eq!(
-            (&ran["spec"], &kept["metadata"]["generation"]),
-            (&object["spec"], &json!(1))
+            (spec_of(&ran), &kept["metadata"]["generation"]),
+            (spec_of(object), &json!(1))
         );
     }
 }
