@@ -208,6 +208,7 @@ fn plan_gives_the_spec_that_run_does_and_leaves_run_nothing_to_change() {
     let (direct, mut random) = (bed(), fastrand::Rng::with_seed(8));
     let rendered = direct.neighbour();
     direct.azure.issue("web", &["*.example.com"]);
+    direct.azure.issue("lab", &["lab.example"]);
     let objects: Vec<_> = (0..60)
         .map(|number| generated(&mut random, &format!("object{number}")))
         .collect();

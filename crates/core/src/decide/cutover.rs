@@ -244,14 +244,16 @@ pub(super) fn spec_patch(
         (is_ours(slot) && !waits(slot, index))
             .then(|| stand_ins[slot].unwrap_or(&plan.slots[slot].secret))
     });
-    let is_empty = |name: &str| {
+    let empty = |name: &str| {
         let mut secrets = secrets.iter();
-        secrets.any(|secret| {
+        secrets.find(|secret| {
             secret.name == name && secret.certificate().is_none() && !secret.is_issued()
         })
     };
-    let wanted = wanted.with_the_empty_last(is_empty);
-    let patch = if object.tls().with_the_empty_last(is_empty) == object.tls() {
+    let wanted = wanted.with_the_empty_last(|name| empty(name).is_some());
+    // A Secret that is merely on its way is no reason to rewrite an order that someone keeps in Git.
+    let is_stuck = |name: &str| empty(name).is_some_and(|secret| secret.warnings().count() > 0);
+    let patch = if object.tls().with_the_empty_last(is_stuck) == object.tls() {
         object.set_tls(&wanted)
     } else {
         object.set_tls_in_order(&wanted)
@@ -376,12 +378,15 @@ pub fn in_the_end(
         claim::conflict(object, &slot.secret, &found, settings).map(|conflict| slot.about(conflict))
     };
     let conflicts: Vec<_> = plan.slots.iter().zip(rivals).map(conflict).collect();
+    let wanted = plan.wanted_tls(object, &[], |slot, _| {
+        conflicts[slot]
+            .is_none()
+            .then_some(&plan.slots[slot].secret)
+    });
+    // An issuer's Secret is the last to be filled.
+    let is_an_issuers = |name: &str| naming::is_for_an_issuer(&object.id.key, name);
     (
-        object.set_tls(&plan.wanted_tls(object, &[], |slot, _| {
-            conflicts[slot]
-                .is_none()
-                .then_some(&plan.slots[slot].secret)
-        })),
+        object.set_tls(&wanted.with_the_empty_last(is_an_issuers)),
         conflicts.into_iter().flatten().collect(),
     )
 }
