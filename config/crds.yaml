@@ -250,7 +250,7 @@ spec:
                           nullable: true
                           type: string
                         inherited:
-                          description: The Secret was made later, and took the pin from the rollout record.
+                          description: It was run with -A, and the Secret took it from the rollout record.
                           type: boolean
                         named:
                           description: The user gave the version, with --to.
@@ -528,7 +528,7 @@ spec:
                           nullable: true
                           type: string
                         inherited:
-                          description: The Secret was made later, and took the pin from the rollout record.
+                          description: It was run with -A, and the Secret took it from the rollout record.
                           type: boolean
                         named:
                           description: The user gave the version, with --to.

@@ -53,6 +53,8 @@ pub(crate) enum Write {
     Merge(Value),
     /// The reply has only the metadata, so no key travels.
     MergeMetadata(Value),
+    /// A dry run of that.
+    TrialMergeMetadata(Value),
     /// Merges owner references by UID. Only built-in types have it.
     StrategicMerge(Value),
     /// The reply has only the metadata here too, however large the spec.
@@ -304,6 +306,9 @@ impl Cluster {
             Write::Merge(body) => path.patch(key.name(), &params, &Patch::Merge(body)),
             Write::MergeMetadata(body) => {
                 path.patch_metadata(key.name(), &params, &Patch::Merge(body))
+            }
+            Write::TrialMergeMetadata(body) => {
+                path.patch_metadata(key.name(), &params.dry_run(), &Patch::Merge(body))
             }
             Write::StrategicMerge(body) => path.patch(key.name(), &params, &Patch::Strategic(body)),
             Write::Json(patch) => {

@@ -160,7 +160,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: ["kvtls-rollout"]
-    verbs: [get, create, patch]
+    verbs: [get, list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

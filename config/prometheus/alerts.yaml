@@ -63,7 +63,7 @@ groups:
         for: 24h
         labels: {severity: warning}
         annotations:
-          summary: Secrets have been pinned for 24 hours, and do not rotate. Run kvtls certificates -A, and then kvtls resume.
+          summary: Secrets have been pinned for 24 hours, and do not rotate. Run kvtls certificates -A, and then kvtls resume. A version that was rolled back from stays out.
       - alert: KvtlsCertificateNotServed
         expr: sum(kvtls_probed_hosts{result="different"}) > 0
         for: 15m

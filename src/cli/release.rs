@@ -56,7 +56,7 @@ pub(super) struct Release {
     #[arg(short = 'l', long, visible_alias = "selector", value_name = "SELECTOR", value_parser = settings::selector)]
     label_selector: Option<Selector>,
 
-    /// Also delete this rollout record, with the cluster's pins, as an uninstall does
+    /// Also delete this rollout record, unless a pin or a hold in it is in force, as an uninstall does
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = record_key)]
     rollout_record: Option<Key>,
 
@@ -285,9 +285,22 @@ fn record_key(text: &str) -> Result<Key, &'static str> {
 /// Returns whether there was one. A ConfigMap of that name that is something else stays.
 async fn delete_record(cluster: &Cluster, key: &Key, is_dry_run: bool) -> Result<bool, ApiError> {
     let map = cluster.get::<Untyped>(ApiType::ConfigMap, key).await?;
-    let Some(map) = map.filter(|map| RolloutRecord::read(Some(map)).is_ok()) else {
+    let Some((record, map)) =
+        map.and_then(|map| Some((RolloutRecord::read(Some(&map)).ok()?, map)))
+    else {
         return Ok(false);
     };
+    let mut certificates = record.certificates.iter();
+    let in_force = certificates
+        .find(|(_, rollout)| rollout.is_in_force())
+        .map(|(name, _)| name);
+    if let Some(certificate) = in_force.or(record.damaged.keys().next()) {
+        output::remark(&format!(
+            "ConfigMap {key} stays, so that a new installation keeps out the version of {} that is kept out now.",
+            kvtls_core::text::quoted(certificate)
+        ));
+        return Ok(false);
+    }
     if !is_dry_run {
         let delete = Write::Delete {
             revision: map.metadata.revision(),

@@ -67,8 +67,8 @@ impl Cached for Secret {
     fn reindex(index: &mut SecretIndex, key: &Key, old: Option<&Self>, new: Option<&Self>) {
         index.update(
             key,
-            old.map(|old| &*old.versions),
-            new.map(|new| &*new.versions),
+            old.map(|old| &old.versions),
+            new.map(|new| &new.versions),
             Timestamp::now(),
         );
     }

@@ -27,9 +27,9 @@ pub(super) async fn commit(
         state,
     } = decision;
     memory.state = state;
-    for follow_up in follow_ups {
-        if let Some(sighting) = &follow_up.sighting {
-            ctx.rollout.note(sighting, ctx);
+    for mut follow_up in follow_ups {
+        if let Some(sighting) = follow_up.sighting.take() {
+            ctx.rollout.note(sighting);
         }
         wakes.extend(
             memory

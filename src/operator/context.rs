@@ -22,7 +22,7 @@ use super::{
     probe::Probes,
     queue::{Priority, ReconcileQueue},
     references::References,
-    rollout::Rollout,
+    rollout::Record,
     strays::Strays,
     writer::Writer,
 };
@@ -42,7 +42,7 @@ pub(super) struct Context {
     pub vaults: Vaults,
     /// `None` unless revocation is checked.
     pub lists: Option<Lists>,
-    pub rollout: Rollout,
+    pub rollout: Record,
     pub probes: Probes,
     /// For live reads. Writes go through `writer`.
     pub cluster: Arc<Cluster>,
@@ -86,7 +86,7 @@ impl Context {
                 list_waker.wake(ids, Priority::Bulk)
             })
             .map_err(SetupError::Http)?,
-            rollout: Rollout::new(cluster.default_namespace(), &settings.lease_name),
+            rollout: Record::new(cluster.default_namespace(), &settings.lease_name),
             probes: Probes::default(),
             references: References::default(),
             strays: Strays::default(),

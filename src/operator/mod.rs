@@ -41,7 +41,6 @@ use tokio::{
 
 use context::Context;
 use leader::Candidacy;
-pub(crate) use rollout::RECORD_FRESH_FOR;
 use server_state::ServerState;
 pub(crate) use settings_file::{FileError, FromFile, SettingsFile};
 

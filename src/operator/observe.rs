@@ -6,13 +6,12 @@ use jiff::Timestamp;
 use kvtls_core::{
     decide::{
         self, Candidate, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
-        OutgoingSecret, Owned, RivalCertificates, ServedVersion, VaultSlot,
+        OutgoingSecret, Owned, RivalCertificates, VaultSlot,
     },
     key::Key,
     naming,
     plan::{Neighbour, Plan, Proxy, Slot},
-    resources::{ApiType, BundleTarget, Object, Ownership, Secret},
-    rollout::{Served, Sighting},
+    resources::{ApiType, BundleTarget, Object, Ownership, Secret, Versions},
     source::{CertificateUri, Source},
 };
 use kvtls_keyvault::KeptVersion;
@@ -62,10 +61,7 @@ pub(super) async fn observe<'a>(
     for slot in &plan.slots {
         observed.slots.push(match &slot.source {
             Source::Vault(uri) => {
-                let mut found = observer.vault_slot(slot, uri, memory).await?;
-                if found.secret.is_none() {
-                    found.predecessor = observer.predecessor(plan, uri).await;
-                }
+                let mut found = observer.vault_slot(plan, slot, uri, memory).await?;
                 observer.mark_the_revoked(&slot.secret, &mut found, memory);
                 ObservedSlot::Vault(found.into())
             }
@@ -130,6 +126,7 @@ struct Observer<'a> {
 impl Observer<'_> {
     async fn vault_slot(
         &self,
+        plan: &Plan,
         slot: &Slot,
         uri: &CertificateUri,
         memory: &mut ObjectMemory,
@@ -141,9 +138,7 @@ impl Observer<'_> {
         let needs_lookup = if ctx.settings().secret_sync {
             let answer = memory.subscriptions.ask(&ctx.subscriber(object), slot, uri);
             found.problem = answer.problem;
-            if let Some(previous) = answer.previous {
-                found.previous = Some(self.candidate(previous).await);
-            }
+            found.listing = answer.listing;
             if let Some(latest) = answer.latest {
                 found.latest = Some(self.candidate(latest).await);
             }
@@ -183,30 +178,20 @@ impl Observer<'_> {
         }
         found.sharing = sharers::observe(object, slot, stored.as_deref(), ctx).await?;
         found.secret = self.inspect(stored, &found).await;
-        let is_pinned = decide::secret::versions(name, &found, &memory.state)
-            .pin
-            .is_some();
+        if found.secret.is_none() {
+            found.predecessor = self.predecessor(plan, uri).await;
+        }
+        if ctx.settings().secret_sync {
+            let rollout = |certificate: &str| ctx.rollout.get(certificate);
+            let example = |certificate: &str| self.example(name, certificate);
+            decide::secret::recall(name, uri, &mut found, &memory.state, rollout, example);
+        }
+        let is_pinned = decide::secret::is_pinned(name, &found, &memory.state);
         if memory.subscriptions.predates_a_resume(name, is_pinned) {
             (found.latest, found.problem) = (None, None);
         }
         found.borrowers = ctx.borrowers_of(&self.key(name), &object.id);
         found.neighbour_at_risk = self.neighbour_at_risk(&found).await?;
-        if let Some(sighting) = found.sighting(self.key(name), uri) {
-            if decide::secret::may_start_afresh(object, name, uri, &found, ctx.settings()) {
-                found.precedents = ctx
-                    .rollout
-                    .precedents(&sighting, ctx, self.now.wall)
-                    .await?;
-            }
-            if found.precedents.needs_other_secrets {
-                found.served = self.served_elsewhere(&sighting).await;
-            }
-            found.is_pin_forgotten = found.has_an_inherited_pin()
-                && ctx
-                    .caches
-                    .secrets
-                    .search(|index| index.is_pin_forgotten(&sighting.certificate));
-        }
         Ok(found)
     }
 
@@ -254,14 +239,16 @@ impl Observer<'_> {
         .await
     }
 
-    async fn served_elsewhere(&self, sighting: &Sighting) -> Vec<ServedVersion> {
-        let mut versions = Vec::new();
-        for served in Served::beside(&sighting.secret, &sighting.certificate, self.ctx) {
-            if let Some(chain) = &served.secret.chain {
-                versions.push(ServedVersion::of(&served, self.check(chain).await));
-            }
-        }
-        versions
+    fn example(&self, name: &str, certificate: &str) -> Option<Arc<Versions>> {
+        let (ctx, key) = (self.ctx, self.key(name));
+        let secrets = &ctx.caches.secrets;
+        let relatives = secrets.search(|index| index.relatives(&key, certificate, self.now.wall));
+        relatives.example(|secret| {
+            let owner = secrets
+                .owner_of(secret)
+                .and_then(|id| ctx.caches.objects.get(&id));
+            owner.is_some_and(|owner| ctx.plan(&owner).follows(certificate))
+        })
     }
 
     async fn issuer_slot(&self, slot: &Slot, is_compared: bool) -> Result<IssuerSlot, ApiError> {

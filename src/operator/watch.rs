@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// The server ends each watch after this long. One that stays silent for longer has lost its connection.
-const WATCH_SECONDS: u32 = 20;
+pub(super) const WATCH_SECONDS: u32 = 20;
 /// A page is in memory several times over while it is read, and a Secret is far larger than an Ingress.
 const SECRETS_PER_PAGE: u32 = 25;
 const FIRST_RETRY: Duration = Duration::from_millis(250);

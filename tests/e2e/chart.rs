@@ -166,16 +166,18 @@ fn namespaced_with_a_policy_from_values() {
 }
 
 #[test]
-fn the_rollout_record_takes_two_roles_and_goes_with_an_uninstall() {
+fn the_rollout_record_takes_two_roles_and_outlasts_an_uninstall_while_it_is_in_force() {
     let home = own_bed();
     let (team, late) = (home.neighbour(), home.neighbour());
     let rules = json!([{"namespaces": ["*"], "certificates": ["shop/web"]}]);
-    install(&home, &basics().with(&["accessPolicy", "rules"], rules)).ok();
+    let values = basics().with(&["accessPolicy", "rules"], rules);
+    install(&home, &values).ok();
     let operator = Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
     let good = home.azure.issue("web", &[HOST]);
     team.create(&web());
     team.wait_for_secret(SECRET, &good);
-    team.wait_for_secret(SECRET, &home.azure.issue("web", &[HOST]));
+    let wrong = home.azure.issue("web", &[HOST]);
+    team.wait_for_secret(SECRET, &wrong);
 
     let kubectl = |line: &str| home.kubectl(&Vec::from_iter(line.split(' ')), "");
     kubectl("create clusterrole on-call --verb=get,list,patch --resource=secrets,ingresses").ok();
@@ -183,12 +185,11 @@ fn the_rollout_record_takes_two_roles_and_goes_with_an_uninstall() {
     let for_all = |command| home.cli(&[command, "--certificate=shop/web", "-A", "--as=on-call"]);
     wait_eq(|| for_all("history").code, Some(0));
     for_all("rollback")
-        .complains("New Secrets will not follow")
-        .ok();
+        .exits(1)
+        .complains("nothing has changed");
+    assert!(team.holds(SECRET, &wrong));
     kubectl("create rolebinding on-call --role=kvtls-pin --user=on-call").ok();
-    wait_until("the Role to count", || {
-        for_all("pause").stderr.contains("New Secrets are pinned")
-    });
+    wait_until("the Role to count", || for_all("rollback").code == Some(0));
     late.create(&web());
     late.wait_for_secret(SECRET, &good);
     for user in [
@@ -216,43 +217,62 @@ fn the_rollout_record_takes_two_roles_and_goes_with_an_uninstall() {
     ambiguous
         .complains(&format!("{}/kvtls", team.namespace))
         .complains("--operator-namespace")
-        .ok();
+        .exits(1);
     assert!(!team.exists("ConfigMap", "kvtls-rollout"));
+    team.delete("Deployment", "kvtls");
 
+    operator.stop();
+    uninstall(&home);
+    install(&home, &values).ok();
+    let operator = Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
+    let later = home.neighbour();
+    later.create(&web());
+    wait_eq(|| later.health("web"), "Healthy");
+    assert!(later.holds(SECRET, &good));
+
+    let good = home.azure.issue("web", &[HOST]);
+    home.cli(&["resume", "--certificate=shop/web", "-A"]).ok();
+    operator.settle();
     operator.stop();
     uninstall(&home);
     assert!(!home.exists("ConfigMap", "kvtls-rollout") && team.holds(SECRET, &good));
 }
 
 #[test]
-fn under_the_rights_of_release_0_2_0_a_new_secret_goes_by_the_others() {
+fn while_the_record_cannot_be_read_secrets_rotate_and_no_new_one_guesses() {
     let home = own_bed();
     let (team, late) = (home.neighbour(), home.neighbour());
-    install(&home, &basics().with(&["accessPolicy", "allowAll"], true)).ok();
+    let values = basics().with(&["accessPolicy", "allowAll"], true);
+    install(&home, &values).ok();
+    let start = || Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
+    let operator = start();
+    team.create(&web());
+    team.wait_for_secret(SECRET, &home.azure.issue("web", &[HOST]));
+    operator.stop();
     home.delete("RoleBinding", "kvtls-rollout");
     wait_until("the right to go", || {
         !may(&home, "get configmaps/kvtls-rollout", &home.namespace)
     });
-    let operator = Operator::start(&mut home.as_pod(&home.get("Deployment", "kvtls")));
-    let good = home.azure.issue("web", &[HOST]);
-    team.create(&web());
-    team.wait_for_secret(SECRET, &good);
-    home.azure
-        .store("web", &testbed::forge::from_another_root(&[HOST]).pem());
-    team.wait_for_event("web", "CertificateInvalid", "keeps its valid certificate");
+
+    let operator = start();
+    let renewed = home.azure.issue("web", &[HOST]);
+    team.wait_for_secret(SECRET, &renewed);
     late.create(&web());
-    late.wait_for_secret(SECRET, &good);
-    operator.settle();
-    assert_eq!(operator.http("/readyz").0, 200);
+    late.wait_for_event(
+        "web",
+        "CertificateUnavailable",
+        "RBAC does not let kvtls read",
+    );
+    assert!(!late.exists("Secret", SECRET));
     assert_eq!(
-        operator.log().matches("there is no rollout record").count(),
+        operator
+            .log()
+            .matches("rollout record cannot be read")
+            .count(),
         1
     );
-    assert!(
-        home.writes()
-            .iter()
-            .all(|write| write.resource != "configmaps")
-    );
+    install(&home, &values).ok();
+    late.wait_for_secret(SECRET, &renewed);
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn it_passes_a_right_installation_and_names_the_cause_and_fix_of_each_broken_one
     let writes = bed.writes();
     let printed = run(&mut in_the_pod(), "").ok();
     assert!(
-        printed.lines().all(|line| line.starts_with("ok")) && printed.lines().count() == 15,
+        printed.lines().all(|line| line.starts_with("ok")) && printed.lines().count() == 16,
         "{printed}"
     );
     assert_eq!(bed.writes(), writes);

@@ -4,169 +4,7 @@ use std::thread;
 
 use testbed::forge::from_another_root;
 
-use crate::prelude::*;
-
-const WILDCARD: &[&str] = &["*.example.com"];
-const RECORD: &str = "kvtls-rollout";
-const PIN: &str = "kvtls.dev/pin";
-
-/// Namespaces on one wildcard. The operator runs in the first. No other test has the certificate, so `-A` is safe.
-struct Teams(Vec<Bed>);
-
-impl Teams {
-    fn new(count: usize) -> Self {
-        let first = bed();
-        let others: Vec<_> = (1..count).map(|_| first.neighbour()).collect();
-        Self([first].into_iter().chain(others).collect())
-    }
-
-    fn home(&self) -> &Bed {
-        &self.0[0]
-    }
-
-    fn certificate(&self) -> &str {
-        &self.home().namespace
-    }
-
-    fn namespaces(&self) -> String {
-        Vec::from_iter(self.0.iter().map(|team| team.namespace.as_str())).join(",")
-    }
-
-    fn operator(&self) -> Operator {
-        self.home()
-            .operator(&[&format!("--watch-namespaces={}", self.namespaces())])
-    }
-
-    fn traefik(&self) -> Traefik {
-        Traefik::for_ingresses_in(self.home(), &self.namespaces())
-    }
-
-    fn host(&self, team: usize) -> String {
-        format!("{}.example.com", self.0[team].namespace)
-    }
-
-    fn deploy(&self, team: usize) {
-        self.0[team].create(&ingress("web", &[&self.host(team)]).managed(self.certificate()));
-    }
-
-    fn remove(&self, team: usize) {
-        self.0[team].delete("Ingress", "web");
-        wait_until("its Secret to go", || {
-            !self.0[team].exists("Secret", SECRET)
-        });
-    }
-
-    /// What the team's Secret was first made with, whatever it may have been given since.
-    #[track_caller]
-    fn starts_on(&self, team: usize, leaf: &Leaf) {
-        let team = &self.0[team];
-        wait_until("a Secret", || team.exists("Secret", SECRET));
-        let history = team.annotation("Secret", SECRET, "kvtls.dev/history");
-        let has_had_no_other = history.as_str().unwrap().matches("sha256").count() == 1;
-        assert!(
-            has_had_no_other && team.holds(SECRET, leaf),
-            "{} started on another version: {history}",
-            team.namespace
-        );
-    }
-
-    /// Uploads a version, and waits until these teams have it.
-    fn rotate(&self, teams: impl IntoIterator<Item = usize>) -> Leaf {
-        let leaf = self.home().azure.issue(self.certificate(), WILDCARD);
-        teams
-            .into_iter()
-            .for_each(|team| self.0[team].wait_for_secret(SECRET, &leaf));
-        leaf
-    }
-
-    /// Uploads a version that no client trusts, and waits until the first team holds it back.
-    fn upload_an_untrusted_one(&self) -> Leaf {
-        let leaf = from_another_root(WILDCARD);
-        let id = self.home().azure.store(self.certificate(), &leaf.pem());
-        wait_eq(
-            || self.home().annotation("Secret", SECRET, "kvtls.dev/held"),
-            id,
-        );
-        leaf
-    }
-
-    fn for_all(&self, command: &str, flags: &[&str]) -> Run {
-        let certificate = format!("shop/{}", self.certificate());
-        let line = [
-            command,
-            "--certificate",
-            &certificate,
-            "-A",
-            "--operator-namespace",
-            &self.home().namespace,
-        ];
-        self.home().cli(&[&line, flags].concat())
-    }
-
-    /// The parts of the certificate's entry.
-    fn entry(&self) -> Vec<String> {
-        let record = self.home().get("ConfigMap", RECORD);
-        let keys = record["data"]
-            .as_object()
-            .into_iter()
-            .flat_map(|data| data.keys());
-        keys.map(|key| key.rsplit('.').next().unwrap().to_owned())
-            .collect()
-    }
-
-    /// Deletes these teams' Ingresses and Secrets while no operator runs, and brings the Ingresses back as they were.
-    fn restore_without_secrets(
-        &self,
-        operator: Operator,
-        teams: std::ops::Range<usize>,
-    ) -> Operator {
-        operator.stop();
-        let backup: Vec<_> = teams
-            .clone()
-            .map(|team| self.0[team].get("Ingress", "web"))
-            .collect();
-        teams.clone().for_each(|team| self.remove(team));
-        let operator = self.operator();
-        teams
-            .zip(backup)
-            .for_each(|(team, ingress)| _ = self.0[team].create(&restored(ingress)));
-        operator
-    }
-}
-
-fn restored(mut object: Value) -> Value {
-    for field in [
-        "uid",
-        "resourceVersion",
-        "managedFields",
-        "creationTimestamp",
-    ] {
-        object["metadata"].as_object_mut().unwrap().remove(field);
-    }
-    object
-}
-
-/// The first team has been given one version and then another, which passed every check.
-fn after_a_bad_upload(count: usize) -> (Teams, Operator, Leaf) {
-    let teams = Teams::new(count);
-    let operator = teams.operator();
-    let good = teams.rotate([]);
-    teams.deploy(0);
-    teams.starts_on(0, &good);
-    teams.rotate([0]);
-    (teams, operator, good)
-}
-
-/// The first team holds back the newest version.
-fn during_a_hold(count: usize) -> (Teams, Operator, Leaf) {
-    let teams = Teams::new(count);
-    let operator = teams.operator();
-    let good = teams.rotate([]);
-    teams.deploy(0);
-    teams.starts_on(0, &good);
-    teams.upload_an_untrusted_one();
-    (teams, operator, good)
-}
+use crate::{prelude::*, teams::*};
 
 #[test]
 fn after_one_rollback_nothing_in_forty_namespaces_gets_the_bad_version() {
@@ -176,10 +14,6 @@ fn after_one_rollback_nothing_in_forty_namespaces_gets_the_bad_version() {
     (0..40).for_each(|team| teams.deploy(team));
     (0..40).for_each(|team| teams.starts_on(team, &good));
     teams.rotate(0..40);
-    assert!(
-        !teams.home().exists("ConfigMap", RECORD),
-        "a quiet cluster has no record"
-    );
     teams.for_all("rollback", &[]).ok();
     let traefik = teams.traefik();
     let all_are_served_the_good_one =
@@ -199,7 +33,7 @@ fn after_one_rollback_nothing_in_forty_namespaces_gets_the_bad_version() {
     let _operator = teams.restore_without_secrets(operator, 0..42);
     (0..42).for_each(|team| teams.starts_on(team, &good));
     all_are_served_the_good_one(42);
-    assert_eq!(teams.entry(), ["pin"]);
+    assert_eq!(teams.entry("pin")["action"], "rollback");
 
     let mended = teams.rotate([]);
     teams.for_all("resume", &[]).ok();
@@ -207,13 +41,6 @@ fn after_one_rollback_nothing_in_forty_namespaces_gets_the_bad_version() {
         .0
         .iter()
         .for_each(|team| team.wait_for_secret(SECRET, &mended));
-    wait_eq(|| teams.entry(), [""; 0]);
-    assert!(
-        teams
-            .0
-            .iter()
-            .all(|team| !team.reasons("web").contains(&"PinForgotten".to_owned()))
-    );
 }
 
 #[test]
@@ -239,7 +66,7 @@ fn a_held_version_stays_held_for_a_new_namespace_a_new_ingress_and_a_restore() {
         traefik.wait_to_serve(&teams.host(1), &good);
         visitor.saw_no_failure();
 
-        wait_until("an entry", || !teams.entry().is_empty());
+        teams.wait_for_the_record_to_have(2);
         let _operator = teams.restore_without_secrets(operator, 0..2);
         for team in 0..2 {
             teams.starts_on(team, &good);
@@ -248,7 +75,6 @@ fn a_held_version_stays_held_for_a_new_namespace_a_new_ingress_and_a_restore() {
 
         teams.for_all("resume", &[]).ok();
         teams.rotate(0..2);
-        wait_eq(|| teams.entry(), [""; 0]);
     }
 }
 
@@ -269,20 +95,22 @@ fn a_pin_of_one_namespace_outlasts_its_ingress_and_goes_no_further() {
     wait_eq(|| teams.0[1].health("web"), "Healthy");
     assert!(!teams.0[1].holds(SECRET, &good));
 
-    // A later command for the whole cluster voids it.
+    // A later command for the whole cluster ends it.
     teams.remove(0);
+    let mended = teams.rotate([1]);
     teams.for_all("resume", &[]).ok();
     teams.deploy(0);
     wait_eq(|| teams.home().health("web"), "Healthy");
-    assert!(!teams.home().holds(SECRET, &good));
+    assert!(teams.home().holds(SECRET, &mended));
 }
 
 #[test]
-fn a_new_namespace_gets_the_version_before_one_that_is_disabled() {
+fn with_no_right_to_list_a_new_namespace_gets_the_version_before_one_that_is_disabled() {
     let (teams, operator, good) = after_a_bad_upload(2);
     teams.home().cli(&["rollback", "ingress/web"]).ok();
     teams.home().azure.disable_newest(teams.certificate());
-    wait_eq(|| teams.entry(), ["last-good"]);
+    teams.home().azure.state().forbids_listing = true;
+    teams.wait_for_the_record_to_have(2);
     operator.stop();
     let _operator = teams.operator();
     teams.deploy(1);
@@ -412,19 +240,10 @@ fn an_inherited_pin_replaces_no_working_tls_unchecked() {
 }
 
 #[test]
-fn a_secret_that_follows_a_pin_which_the_others_have_left_gets_a_warning() {
-    let (teams, _operator, good) = after_a_bad_upload(2);
+fn a_pin_can_be_ended_once_nothing_uses_the_certificate() {
+    let (teams, _operator, _) = after_a_bad_upload(1);
     teams.for_all("rollback", &[]).ok();
-    // As the `resume -A` of release 0.2.0 does.
-    teams
-        .home()
-        .patch("Secret", SECRET, &json!({}).annotated(PIN, Value::Null));
-    wait_until("it to rotate", || !teams.home().holds(SECRET, &good));
-    teams.deploy(1);
-    teams.0[1].wait_for_event("web", "PinForgotten", "kvtls resume");
-
-    // It can be ended even once nothing uses the certificate.
-    (0..2).for_each(|team| teams.remove(team));
+    teams.remove(0);
     assert!(
         teams
             .for_all("resume", &["--dry-run"])
@@ -432,23 +251,28 @@ fn a_secret_that_follows_a_pin_which_the_others_have_left_gets_a_warning() {
             .contains("would say")
     );
     teams.for_all("resume", &[]).ok();
-    assert!(!teams.entry().contains(&"pin".to_owned()));
+    assert_eq!(teams.entry("pin")["action"], "resume");
 }
 
 #[test]
 fn a_record_that_is_damaged_edited_or_deleted_takes_nothing_down() {
     let (teams, operator, good) = during_a_hold(4);
     let home = teams.home();
-    wait_eq(|| teams.entry(), ["last-good"]);
+    teams.wait_for_the_record_to_have(2);
     let key = |part| format!("shop.{}.{part}", teams.certificate());
-    home.patch(
-        "ConfigMap",
-        RECORD,
-        &json!({"data": {key("pin"): "{", key("last-good"): "[]"}}),
-    );
+    let damage = || home.patch("ConfigMap", RECORD, &json!({"data": {key("pin"): "{"}}));
+    damage();
+    wait_until("it to be written again", || teams.entry("pin").is_null());
+
+    // After a restart nothing says what it was, so a new Secret waits.
+    operator.stop();
+    damage();
+    let _operator = teams.operator();
     teams.deploy(1);
+    teams.0[1].wait_for_event("web", "CertificateUnavailable", "is damaged");
+    teams.for_all("pause", &[]).exits(1).complains("is damaged");
+    home.patch("ConfigMap", RECORD, &json!({"data": {key("pin"): null}}));
     teams.starts_on(1, &good);
-    operator.wait_for_log("has a damaged entry");
 
     // The id of a version of another certificate.
     let foreign = home.azure.store("forbidden", &Leaf::new(WILDCARD).pem());
@@ -465,48 +289,27 @@ fn a_record_that_is_damaged_edited_or_deleted_takes_nothing_down() {
     home.delete("ConfigMap", RECORD);
     teams.deploy(3);
     teams.starts_on(3, &good);
-    operator.wait_for_log("has been deleted");
-    wait_eq(|| teams.entry(), ["last-good"]);
+    teams.wait_for_the_record_to_have(2);
     assert!(teams.0.iter().all(|team| team.holds(SECRET, &good)));
 }
 
 #[test]
-fn a_namespace_cannot_choose_anothers_version_by_editing_its_secrets() {
-    let teams = Teams::new(2);
-    let _operator = teams.operator();
-    let old = from_another_root(WILDCARD);
-    let id = teams.home().azure.store(teams.certificate(), &old.pem());
-    teams.deploy(0);
-    teams.starts_on(0, &old);
-    let newest = from_another_root(WILDCARD);
-    teams.home().azure.store(teams.certificate(), &newest.pem());
-    wait_eq(|| teams.entry(), ["last-good"]);
-    teams.for_all("approve", &[]).ok();
-    wait_eq(|| teams.entry(), [""; 0]);
-
-    teams
-        .home()
-        .cli(&["rollback", "ingress/web", "--to", &id])
-        .ok();
-    teams.home().cli(&["resume", "ingress/web"]).ok();
-    assert!(teams.home().holds(SECRET, &old));
-    teams.deploy(1);
-    teams.starts_on(1, &newest);
-}
-
-#[test]
-fn a_person_who_may_not_write_the_record_still_pins_every_secret_and_is_told() {
-    let (teams, _operator, good) = after_a_bad_upload(1);
-    let certificate = format!("shop/{}", teams.certificate());
-    let rollback = teams.home().cli(&[
-        "rollback",
-        "--certificate",
-        &certificate,
-        "-A",
-        "--operator-namespace=none-such",
-    ]);
-    rollback.complains("New Secrets will not follow").ok();
-    assert!(teams.home().holds(SECRET, &good));
+fn the_record_costs_two_writes_at_first_one_for_a_renewal_and_none_for_a_restart() {
+    let teams = Teams::new(5);
+    let count = || {
+        let writes = teams.home().cluster.writes(&teams.home().namespace);
+        writes.iter().filter(|write| write.name == RECORD).count()
+    };
+    teams.rotate([]);
+    (0..5).for_each(|team| teams.deploy(team));
+    let operator = teams.operator();
+    operator.settle();
+    assert_eq!(count(), 2);
+    teams.rotate(0..5);
+    operator.settle();
+    operator.stop();
+    teams.operator().settle();
+    assert_eq!(count(), 3);
 }
 
 #[test]
@@ -520,10 +323,7 @@ fn an_adopted_secret_whose_ingress_is_away_during_a_rollback_follows_when_it_is_
             .is_string()
     });
     team.delete("Ingress", "web");
-    teams
-        .for_all("rollback", &[])
-        .complains("has no owner now")
-        .ok();
+    teams.for_all("rollback", &[]).ok();
     teams.deploy(1);
     team.wait_for_secret(SECRET, &good);
 }

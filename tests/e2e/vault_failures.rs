@@ -50,7 +50,7 @@ fn each_failure_has_its_own_advice() {
     }
     bed.azure.mend();
     bed.azure.disable_newest("web");
-    bed.wait_for_event("web", "CertificateUnavailable", "enable that version");
+    bed.wait_for_event("web", "CertificateUnavailable", "upload a new version");
     assert_eq!(
         (bed.holds(SECRET, &leaf), bed.health("web")),
         (true, json!("Healthy"))

@@ -10,7 +10,8 @@ const PIN: &str = "kvtls.dev/pin";
 const WILDCARD: &[&str] = &["*.example.com"];
 
 fn kvtls(bed: &Bed, line: &str) -> Run {
-    bed.cli(&Vec::from_iter(line.split(' ')))
+    let home = ["--operator-namespace", &bed.namespace];
+    bed.cli(&Vec::from_iter(line.split(' ').chain(home)))
 }
 
 fn items(bed: &Bed, line: &str) -> Vec<Value> {
@@ -186,23 +187,15 @@ fn rights_in_one_namespace_are_enough_there_and_no_use_elsewhere() {
     }
     assert!(bed.holds(SECRET, &first) && other.holds(SECRET, &second));
 
-    let partly = developer("pause --certificate shop/web");
-    assert!(
-        partly.code == Some(1)
-            && partly.stdout.contains("keyvault-web is pinned")
-            && partly
-                .stderr
-                .contains("keyvault-second could not be patched"),
-        "{}",
-        partly.stderr
-    );
+    developer("pause --certificate shop/web")
+        .exits(1)
+        .complains("keyvault-second could not be patched")
+        .complains("nothing has changed");
+    assert!(bed.annotation("Secret", "keyvault-second", PIN).is_null());
     developer("resume ingress/web").ok();
     let alone = Draft::leaf(&[HOST]).self_signed().with(&[]);
-    bed.azure.store("web", &alone.pem());
-    wait_until("a hold", || {
-        bed.annotation("Secret", SECRET, "kvtls.dev/held")
-            .is_string()
-    });
+    let id = bed.azure.store("web", &alone.pem());
+    wait_eq(|| bed.annotation("Secret", SECRET, "kvtls.dev/held"), id);
     developer("approve ingress/web").ok();
     assert!(bed.holds(SECRET, &alone) && other.holds(SECRET, &second));
 }
@@ -336,8 +329,8 @@ fn a_typo_is_degraded_and_a_withdrawn_role_is_stale() {
 }
 
 #[test]
-fn with_no_operator_a_command_says_that_nothing_followed() {
-    let bed = bed();
+fn with_no_operator_a_command_fails_and_leaves_nothing_behind() {
+    let bed = own_bed();
     let (operator, _) = serving(&bed, &[]);
     operator.stop();
     let result = kvtls(&bed, "pause ingress/web --timeout 1s");
@@ -345,6 +338,15 @@ fn with_no_operator_a_command_says_that_nothing_followed() {
         result.code == Some(1) && result.stderr.contains("has not followed"),
         "{}",
         result.stderr
+    );
+    assert!(bed.annotation("Secret", SECRET, PIN).is_null());
+    kvtls(&bed, "pause --certificate shop/web -A --timeout 1s")
+        .exits(1)
+        .complains("no operator has taken it up");
+    assert!(
+        !bed.get("ConfigMap", "kvtls-rollout")
+            .to_string()
+            .contains("pause")
     );
 }
 

@@ -6,7 +6,7 @@
 {{- end }}
 {{- include "kvtls.grant" (merge (dict "name" (print $name "-classes") "rules" (include "kvtls.classRules" .)) $common) }}
 {{- if .Values.secretSync }}
-{{- $rules := include "kvtls.rolloutRules" (dict "root" . "verbs" (ternary "get" "get, create, patch" .Values.dryRun)) }}
+{{- $rules := include "kvtls.rolloutRules" (dict "root" . "verbs" (ternary "get, list, watch" "get, list, watch, create, patch" .Values.dryRun)) }}
 {{- include "kvtls.grant" (merge (dict "name" (print $name "-rollout") "namespace" .Release.Namespace "rules" $rules) $common) }}
 {{- end }}
 {{- if and .Values.leaderElect (not .Values.dryRun) }}

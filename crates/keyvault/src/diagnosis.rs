@@ -22,17 +22,25 @@ impl Vaults {
         let reader = self.reader(&Identity::Operator, uri);
         let reader =
             reader.map_err(|failure| Problem::Unavailable(VaultProblem::early(uri, failure)))?;
-        let turn = reader.rate_limiter.turn("", true).await;
-        let fetched = reader.read(uri, &turn).await.map_err(|failure| {
+        let _turn = reader.rate_limiter.turn("", true).await;
+        let fetched = reader.read(uri).await.map_err(|failure| {
             Problem::Unavailable(VaultProblem {
                 uri: uri.clone(),
                 identity: reader.client_id().to_owned(),
                 failure,
             })
         })?;
-        Version::open(fetched.version, &fetched.value).map_err(|cause| Problem::Unusable {
+        Version::open(fetched).map_err(|cause| Problem::Unusable {
             certificate: uri.short(),
             cause,
         })
+    }
+
+    pub async fn may_list(&self, uri: &CertificateUri) -> bool {
+        let Ok(reader) = self.reader(&Identity::Operator, uri) else {
+            return false;
+        };
+        let _turn = reader.rate_limiter.turn("", true).await;
+        reader.list(uri).await.is_ok()
     }
 }

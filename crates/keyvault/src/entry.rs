@@ -2,27 +2,27 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Weak},
+    sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 use kvtls_core::{
     backoff::Backoff,
+    fingerprint::fingerprint,
     problem::{Problem, VaultProblem},
     resources::ObjectId,
     source::CertificateUri,
 };
 use kvtls_x509::{Unusable, Version};
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use tokio::{
     sync::Notify,
     task::{AbortHandle, spawn_blocking},
     time::{Instant, sleep_until, timeout_at},
 };
 
-use super::{Content, Identity, Reader, rate_limiter::ReadPermit, reader::Fetched};
+use super::{Content, Identity, Reader, rate_limiter::ReadPermit};
 use crate::fair_semaphore::Permit;
 
 /// The shortest time between two reads of one entry, however often a refresh is asked for.
@@ -53,8 +53,6 @@ struct SharedEntry<T> {
 /// Reads are numbered, so that a refresh can wait for one that started after it was asked for.
 struct State<T> {
     answer: Answer<T>,
-    /// The version before that one, for as long as some Secret's copy keeps it.
-    previous: Weak<T>,
     /// When the vault last gave a value.
     last_read: Option<Timestamp>,
     /// Two listeners of one Gateway are two subscriptions.
@@ -100,6 +98,19 @@ impl<T: Content> Entry<T> {
         (state.finished > 0).then(|| (self.shared.uri.clone(), state.last_read))
     }
 
+    pub(super) fn subscribers_if_for(&self, certificate: &str) -> Vec<ObjectId> {
+        if self.shared.uri.short() != certificate {
+            return Vec::new();
+        }
+        self.shared
+            .state
+            .lock()
+            .subscribers
+            .keys()
+            .cloned()
+            .collect()
+    }
+
     pub(super) fn start(
         identity: Identity,
         uri: CertificateUri,
@@ -112,7 +123,6 @@ impl<T: Content> Entry<T> {
                 version: None,
                 problem: None,
             },
-            previous: Weak::new(),
             last_read: None,
             subscribers: BTreeMap::new(),
             newcomer: None,
@@ -133,6 +143,7 @@ impl<T: Content> Entry<T> {
             interval,
             wake,
             failures: Backoff::default(),
+            requests: 1,
             parsed: None,
         };
         Self {
@@ -175,10 +186,6 @@ impl<T> Subscription<T> {
         self.entry.shared.state.lock().answer.clone()
     }
 
-    pub fn previous(&self) -> Option<Arc<T>> {
-        self.entry.shared.state.lock().previous.upgrade()
-    }
-
     pub fn refresh(&mut self) {
         let mut state = self.entry.shared.state.lock();
         state.wanted = state.started + 1;
@@ -212,8 +219,10 @@ struct Poller<T> {
     interval: Duration,
     wake: Wake,
     failures: Backoff,
-    /// A digest of the last reply and what it came to, so that each version is opened once.
-    parsed: Option<([u8; 32], Parsed<T>)>,
+    /// What the last read took. A long listing is read less often, so it costs the vault no more than a value does.
+    requests: u32,
+    /// A fingerprint of the last reply and what it came to, so that each version is opened once.
+    parsed: Option<(u64, Parsed<T>)>,
 }
 
 impl<T: Content> Poller<T> {
@@ -228,7 +237,7 @@ impl<T: Content> Poller<T> {
             let due = if self.failures.has_failed() {
                 Instant::now() + self.failures.delay(SPACING, self.interval)
             } else {
-                began + std::mem::replace(&mut next_wait, self.interval)
+                began + std::mem::replace(&mut next_wait, self.interval) * self.requests
             };
             sleep_until(began + SPACING).await;
             while !self.is_awaited()
@@ -302,7 +311,10 @@ impl<T: Content> Poller<T> {
         };
         let answer = self.read(&old, is_awaited, namespace, turn).await;
         let is_news = !answer.is_same_as(&old);
-        if is_news && let Some(problem) = &answer.problem {
+        if is_news
+            && T::IS_NEEDED
+            && let Some(problem) = &answer.problem
+        {
             tracing::warn!(
                 certificate = self.shared.uri.short(),
                 "{}",
@@ -311,11 +323,6 @@ impl<T: Content> Poller<T> {
         }
         let to_wake = {
             let mut state = self.shared.state.lock();
-            if let Some((old, new)) = old.version.as_ref().zip(answer.version.as_ref())
-                && !Arc::ptr_eq(old, new)
-            {
-                state.previous = Arc::downgrade(old);
-            }
             (state.answer, state.finished) = (answer, state.started);
             if is_news {
                 state.subscribers.keys().cloned().collect()
@@ -335,11 +342,12 @@ impl<T: Content> Poller<T> {
         turn: ReadPermit,
     ) -> Answer<T> {
         let uri = self.shared.uri.clone();
-        let fetched = self.reader.read(&uri, &turn).await;
+        let fetched = T::fetch(&self.reader, &uri).await;
         // The overall permit is kept until the value is open, which bounds how many wait in memory.
         let _permit = turn.leave_the_vault();
         match fetched {
-            Ok(fetched) => {
+            Ok((fetched, requests)) => {
+                self.requests = requests;
                 self.failures.reset();
                 self.shared.state.lock().last_read = Some(Timestamp::now());
                 match self.parse(fetched, namespace).await {
@@ -382,12 +390,8 @@ impl<T: Content> Poller<T> {
         }
     }
 
-    async fn parse(&mut self, Fetched { version, value }: Fetched, namespace: &str) -> Parsed<T> {
-        let digest = Sha256::new()
-            .chain_update(&version)
-            .chain_update(value.as_bytes())
-            .finalize()
-            .into();
+    async fn parse(&mut self, reply: T::Reply, namespace: &str) -> Parsed<T> {
+        let digest = fingerprint(&reply);
         if let Some((_, parsed)) = self.parsed.as_ref().filter(|(known, _)| *known == digest) {
             return parsed.clone();
         }
@@ -395,7 +399,7 @@ impl<T: Content> Poller<T> {
         let permit = self.turn_to_open(namespace.to_owned()).await;
         let parsed = spawn_blocking(move || {
             let _permit = permit;
-            T::open(version, &value).map(Arc::new)
+            T::open(reply).map(Arc::new)
         })
         .await
         .unwrap_or(Err(Unusable::Damaged));

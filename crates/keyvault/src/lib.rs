@@ -39,6 +39,7 @@ use reader::Reader;
 pub use sign_in::{SetupError, has_an_identity};
 
 use kvtls_core::{
+    decide::ListedVersion,
     problem::{VaultFailure, VaultProblem},
     resources::ObjectId,
     settings::Settings,
@@ -60,6 +61,7 @@ pub struct Vaults {
     // Whatever holds or obtains a secret is keyed by the whole identity, so nothing passes between two of them.
     key_pairs: Entries<Version>,
     cas: Entries<CaVersion>,
+    listings: Entries<Vec<ListedVersion>>,
     readers: WeakMap<(Identity, String), Reader>,
     credentials: WeakMap<Identity, Credential>,
     rate_limiters: WeakMap<String, RateLimiter>,
@@ -95,6 +97,7 @@ impl Vaults {
             limits: Arc::default(),
             key_pairs: WeakMap::default(),
             cas: WeakMap::default(),
+            listings: WeakMap::default(),
             readers: WeakMap::default(),
             credentials: WeakMap::default(),
             rate_limiters: WeakMap::default(),
@@ -133,6 +136,14 @@ impl Vaults {
         of_key_pairs.chain(of_cas).flatten().collect()
     }
 
+    /// The objects that take this `vault/name`.
+    pub fn users_of(&self, certificate: &str) -> Vec<ObjectId> {
+        let entries = self.key_pairs.values().into_iter();
+        entries
+            .flat_map(|entry| entry.subscribers_if_for(certificate))
+            .collect()
+    }
+
     fn reader(
         &self,
         identity: &Identity,
@@ -151,7 +162,9 @@ impl Vaults {
                         self.limits.clone(),
                     )))
                 })?;
-                let options = self.sign_in.vault_options(rate_limiter.keeps_connections());
+                let options = self
+                    .sign_in
+                    .vault_options(uri, rate_limiter.keeps_connections());
                 Reader::new(&uri.endpoint(), credential, rate_limiter, options).map(Arc::new)
             })
     }

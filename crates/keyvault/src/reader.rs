@@ -1,6 +1,10 @@
 //! Reads secrets from one vault as one identity, through the Azure SDK.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use azure_core::{
     error::ErrorKind,
@@ -9,39 +13,52 @@ use azure_core::{
 use azure_security_keyvault_secrets::{
     SecretClient, SecretClientOptions, models::SecretClientGetSecretOptions,
 };
-use kvtls_core::{problem::VaultFailure, source::CertificateUri};
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use kvtls_core::{decide::ListedVersion, problem::VaultFailure, source::CertificateUri};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
-use super::{Credential, RateLimiter, rate_limiter::ReadPermit, transport::failure_in};
+use super::{Credential, RateLimiter, transport::failure_in};
 
 /// Every cloud has this one. The sovereign clouds can lag behind the SDK's default.
 const API_VERSION: &str = "7.4";
 const SUBSCRIPTION_DISABLED: &str = "subscription associated with this vault has been disabled";
 /// For the whole of one read, signing in included.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+/// Of 25 versions each. They come in no order, so a part of a listing is of no use.
+const MAX_PAGES: u32 = 200;
 
 /// A `SecretClient` starts with an anonymous request for the 401 challenge, so one is kept and reused.
-pub(super) struct Reader {
+pub struct Reader {
     client: Mutex<Arc<SecretClient>>,
     client_options: ClientOptions,
     credential: Arc<Credential>,
-    pub rate_limiter: Arc<RateLimiter>,
+    pub(super) rate_limiter: Arc<RateLimiter>,
 }
 
-pub(super) struct Fetched {
+pub struct Fetched {
     pub version: String,
+    pub created: Timestamp,
     pub value: Zeroizing<String>,
 }
 
-/// The two fields that we need, so that no change to the others can stop a rotation.
+impl Hash for Fetched {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (&self.version, &*self.value).hash(hasher);
+    }
+}
+
+/// Only the fields that we need, so that no change to the others can stop a rotation.
 #[derive(Deserialize)]
 struct Reply {
     id: String,
     value: String,
+    #[serde(default)]
+    attributes: Value,
 }
 
 impl Reader {
@@ -64,12 +81,8 @@ impl Reader {
         &self.credential.client_id
     }
 
-    /// A certificate's key is behind the secret of the same name.
-    pub(super) async fn read(
-        &self,
-        uri: &CertificateUri,
-        _turn: &ReadPermit,
-    ) -> Result<Fetched, VaultFailure> {
+    /// A certificate's key is behind the secret of the same name. The caller has waited for its turn.
+    pub(super) async fn read(&self, uri: &CertificateUri) -> Result<Fetched, VaultFailure> {
         match self.read_once(uri).await {
             Err(VaultFailure::ClaimsChallenge) => {
                 self.credential.forget_its_token().await;
@@ -84,37 +97,66 @@ impl Reader {
 
     async fn read_once(&self, uri: &CertificateUri) -> Result<Fetched, VaultFailure> {
         let client = self.client.lock().clone();
-        self.rate_limiter.check()?;
-        let secret_version = uri.version().map(str::to_owned);
         let options = SecretClientGetSecretOptions {
-            secret_version,
+            secret_version: uri.version().map(str::to_owned),
             ..Default::default()
         };
-        let (code, result) =
-            match timeout(DEADLINE, client.get_secret(uri.name(), Some(options))).await {
-                Ok(Ok(response)) => {
-                    self.rate_limiter.succeeded();
-                    (
-                        u16::from(response.status()).to_string(),
-                        fetched(response.body()),
-                    )
+        let request = client.get_secret(uri.name(), Some(options));
+        fetched(self.send(uri, request).await?.body())
+    }
+
+    /// The versions that are enabled, in no order, and the number of pages.
+    pub(super) async fn list(
+        &self,
+        uri: &CertificateUri,
+    ) -> Result<(Vec<ListedVersion>, u32), VaultFailure> {
+        let client = self.client.lock().clone();
+        let pager = client.list_secret_properties_versions(uri.name(), None);
+        let mut pages = pager.map_err(|error| failure_in(&error))?.into_pages();
+        let mut enabled = Vec::new();
+        for count in 1..=MAX_PAGES {
+            let page = self.send(uri, pages.try_next()).await?;
+            let page = page.and_then(|page| page.into_model().ok());
+            let page = page.ok_or(VaultFailure::Garbled)?;
+            enabled.extend(page.value.into_iter().filter_map(|version| {
+                let attributes = version.attributes.filter(|it| it.enabled != Some(false))?;
+                Some(ListedVersion {
+                    id: version_in(&version.id?)?,
+                    created: Timestamp::from_second(attributes.created?.unix_timestamp()).ok()?,
+                })
+            }));
+            if page.next_link.is_none_or(|link| link.is_empty()) {
+                return Ok((enabled, count));
+            }
+        }
+        Ok((Vec::new(), MAX_PAGES))
+    }
+
+    async fn send<T>(
+        &self,
+        uri: &CertificateUri,
+        request: impl Future<Output = azure_core::Result<T>>,
+    ) -> Result<T, VaultFailure> {
+        self.rate_limiter.check()?;
+        let (code, result) = match timeout(DEADLINE, request).await {
+            Ok(Ok(response)) => {
+                self.rate_limiter.succeeded();
+                ("200".to_owned(), Ok(response))
+            }
+            Ok(Err(error)) => match error.kind() {
+                ErrorKind::HttpResponse {
+                    status,
+                    raw_response,
+                    ..
+                } => {
+                    let status = u16::from(*status);
+                    let refusal = self.refusal(status, raw_response.as_deref());
+                    (status.to_string(), Err(refusal))
                 }
-                Ok(Err(error)) => match error.kind() {
-                    ErrorKind::HttpResponse {
-                        status,
-                        raw_response,
-                        ..
-                    } => {
-                        let status = u16::from(*status);
-                        (
-                            status.to_string(),
-                            Err(self.refusal(status, raw_response.as_deref())),
-                        )
-                    }
-                    _ => ("error".to_owned(), Err(failure_in(&error))),
-                },
-                Err(_) => ("timeout".to_owned(), Err(VaultFailure::Timeout)),
-            };
+                _ => ("error".to_owned(), Err(failure_in(&error))),
+            },
+            Err(_) => ("timeout".to_owned(), Err(VaultFailure::Timeout)),
+        };
         tracing::debug!(
             certificate = uri.short(),
             version = uri.version(),
@@ -184,14 +226,17 @@ fn client(
 }
 
 fn fetched(body: &[u8]) -> Result<Fetched, VaultFailure> {
-    let Reply { id, value } = serde_json::from_slice(body).map_err(|_| VaultFailure::Garbled)?;
-    let value = Zeroizing::new(value);
-    let version = id
-        .rsplit('/')
-        .next()
-        .filter(|version| CertificateUri::is_version(version));
+    let reply: Reply = serde_json::from_slice(body).map_err(|_| VaultFailure::Garbled)?;
+    let created = reply.attributes["created"].as_i64();
+    let created = created.and_then(|seconds| Timestamp::from_second(seconds).ok());
     Ok(Fetched {
-        version: version.ok_or(VaultFailure::Garbled)?.to_owned(),
-        value,
+        value: Zeroizing::new(reply.value),
+        version: version_in(&reply.id).ok_or(VaultFailure::Garbled)?,
+        created: created.unwrap_or_default(),
     })
+}
+
+fn version_in(id: &str) -> Option<String> {
+    let version = id.rsplit('/').next()?;
+    CertificateUri::is_version(version).then(|| version.to_owned())
 }

@@ -183,8 +183,14 @@ impl SignIn {
         }
     }
 
-    pub(super) fn vault_options(&self, keeps_connections: bool) -> ClientOptions {
-        self.http.for_a_vault(keeps_connections).into_options()
+    pub(super) fn vault_options(
+        &self,
+        uri: &kvtls_core::source::CertificateUri,
+        keeps_connections: bool,
+    ) -> ClientOptions {
+        self.http
+            .for_a_vault(uri.endpoint(), keeps_connections)
+            .into_options()
     }
 
     fn options(&self) -> ClientOptions {

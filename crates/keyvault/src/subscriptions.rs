@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use kvtls_core::{
     annotations,
-    decide::{self, VaultFollowUp, requeue::Wake},
+    decide::{self, ListedVersion, VaultFollowUp, requeue::Wake},
     fingerprint::fingerprint,
     plan::{AccessPolicy, Plan, Slot},
     problem::{Problem, VaultFailure, VaultProblem},
@@ -41,6 +41,7 @@ struct ForSecret {
     copy: Option<(Identity, KeptVersion)>,
     /// To the other versions that the decision asked for, such as a pinned one.
     by_id: Vec<Subscription>,
+    listing: Option<Box<Subscription<Vec<ListedVersion>>>>,
     pin: Pin,
 }
 
@@ -63,11 +64,11 @@ pub struct KeptVersion {
 #[derive(Default)]
 pub struct Answer {
     pub latest: Option<KeptVersion>,
-    /// What was the latest before, while a renewal is on its way to the Secrets.
-    pub previous: Option<KeptVersion>,
     pub problem: Option<Problem>,
     pub copy: Option<KeptVersion>,
     pub by_id: Vec<(String, Result<KeptVersion, Problem>)>,
+    /// It is empty if the vault would not list the versions.
+    pub listing: Option<Arc<Vec<ListedVersion>>>,
 }
 
 impl Subscriptions {
@@ -93,6 +94,7 @@ impl Subscriptions {
                 .take_if(|(identity, _)| !is_named_by(object, identity));
             ending.extend(secret.latest.take());
             ending.append(&mut secret.by_id);
+            secret.listing = None;
             secret.copy.is_some() && decide::secret::is_still_served(object, plan, &secret.name)
         });
         Ending {
@@ -164,9 +166,19 @@ impl Subscriptions {
             |subscription: &Subscription, id: &str| subscription.uri().version() == Some(id);
         secret
             .by_id
-            .retain(|subscription| follow_up.reads.iter().any(|id| is_to(subscription, id)));
+            .retain(|subscription| follow_up.reads.ids.iter().any(|id| is_to(subscription, id)));
         let mut wake = None;
-        for id in &follow_up.reads {
+        if !follow_up.reads.listing {
+            secret.listing = None;
+        } else if secret.listing.is_none() {
+            let (vaults, id) = (subscriber.vaults, &subscriber.object.id);
+            let listing = vaults.subscribe(latest.identity(), latest.uri(), id).ok()?;
+            if listing.answer().into_result().is_some() {
+                wake = Some(Wake::Resume(Duration::ZERO));
+            }
+            secret.listing = Some(listing.into());
+        }
+        for id in &follow_up.reads.ids {
             if secret
                 .by_id
                 .iter()
@@ -225,6 +237,7 @@ impl ForSecret {
                 .take_if(|(reader, _)| identity.as_ref() != Ok(reader));
             self.latest = None;
             self.by_id.clear();
+            self.listing = None;
             self.refresh = None;
             self.pin = Pin::None;
             self.latest = Some(subscriber.vaults.subscribe(
@@ -245,6 +258,9 @@ impl ForSecret {
         if refresh.is_some() && refresh != self.refresh {
             latest.refresh();
             self.by_id.iter_mut().for_each(Subscription::refresh);
+            self.listing
+                .iter_mut()
+                .for_each(|listing| listing.refresh());
         }
         self.refresh = refresh;
         if self.pin == Pin::JustEnded && !latest.is_refreshing() {
@@ -260,9 +276,13 @@ impl ForSecret {
             let id = subscription.uri().version()?.to_owned();
             Some((id, subscription.answer().into_result()?.map(kept)))
         });
+        let listing = self
+            .listing
+            .as_ref()
+            .and_then(|listing| listing.answer().into_result());
         Answer {
             latest: answer.version.map(kept),
-            previous: latest.previous().map(kept),
+            listing: listing.map(Result::unwrap_or_default),
             problem: answer.problem,
             copy: None,
             by_id: by_id.collect(),

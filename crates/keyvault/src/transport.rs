@@ -21,6 +21,8 @@ pub(super) struct Http {
     client: Arc<dyn HttpClient>,
     is_for_sign_in: bool,
     keeps_connections: bool,
+    /// The only one that requests may go to. The SDK would follow any `nextLink`, and take the token along.
+    origin: Option<String>,
 }
 
 /// Carries one of our failures through the SDK's error chain.
@@ -50,6 +52,7 @@ impl Http {
             client,
             is_for_sign_in: false,
             keeps_connections: true,
+            origin: None,
         }
     }
 
@@ -60,8 +63,9 @@ impl Http {
         }
     }
 
-    pub(super) fn for_a_vault(&self, keeps_connections: bool) -> Self {
+    pub(super) fn for_a_vault(&self, origin: String, keeps_connections: bool) -> Self {
         Self {
+            origin: Some(origin),
             keeps_connections,
             ..self.clone()
         }
@@ -90,6 +94,10 @@ impl Http {
 #[async_trait::async_trait]
 impl HttpClient for Http {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+        let origin = request.url().origin().ascii_serialization();
+        if self.origin.as_ref().is_some_and(|only| *only != origin) {
+            return Err(carry(VaultFailure::Garbled));
+        }
         let mut request = request.clone();
         if !self.keeps_connections {
             request.insert_header("connection", "close");

@@ -17,6 +17,9 @@ pub enum Objection {
     Defect(Defect),
     #[error("{0}")]
     Revoked(Revocation),
+    /// No check finds this: a person has said so.
+    #[error("was rolled back from")]
+    RolledBack,
     #[error("covers none of the hosts")]
     CoversNoHost,
     #[error("does not cover {}, which has yet to move to another source", listed(.0, 5))]
@@ -148,10 +151,12 @@ impl Change<'_> {
         }
         // An expired issuer may be a stale copy of a root that clients have renewed, so the leaf is still worth a little.
         let is_valid = self.present.is_valid_at(self.now);
-        let has_clients = is_valid && self.may_serve_a_host(self.present);
-        let is_at_its_end =
-            self.now >= self.present.last_hour_from() || self.present.revocation.is_some();
-        let is_released = is_at_its_end && self.may_serve_a_host(self.next);
+        // If neither is for these hosts there is nothing to gain, and a proxy that pools them serves them to others.
+        let is_pooled = || !self.may_serve_a_host(self.next) && self.shares_a_name();
+        let has_clients = is_valid && (self.may_serve_a_host(self.present) || is_pooled());
+        // A revocation releases nothing: most clients still accept the present one, and would refuse the next.
+        let is_released =
+            self.now >= self.present.last_hour_from() && self.may_serve_a_host(self.next);
         let mut ruling = Ruling::Publish;
         // A certificate for none of the hosts has no clients to protect, as when an Ingress moves to another domain.
         for rule in RULES
@@ -180,6 +185,14 @@ impl Change<'_> {
         let serves =
             |hosts: &[Host]| covers_some(certificate, hosts) || hosts.iter().any(has_a_name_below);
         self.hosts.each().all(<[Host]>::is_empty) || self.hosts.each().any(serves)
+    }
+
+    fn shares_a_name(&self) -> bool {
+        let covers_a_name_of = |one: &CertInfo, other: &CertInfo| {
+            let names = other.names.iter().map(|name| Host::from(name.as_str()));
+            covers_some(one, &Vec::from_iter(names))
+        };
+        covers_a_name_of(self.next, self.present) || covers_a_name_of(self.present, self.next)
     }
 
     /// Under a wildcard listener, a certificate for single names serves hosts that we are not told of.
@@ -288,19 +301,7 @@ fn shares_no_name(change: &Change) -> Option<Objection> {
     if !change.has_no_hosts_to_go_by() || change.present.names.is_empty() {
         return None;
     }
-    let covers_a_name_of = |one: &CertInfo, other: &CertInfo| {
-        covers_some(
-            one,
-            &other
-                .names
-                .iter()
-                .map(|name| Host::from(name.as_str()))
-                .collect::<Vec<_>>(),
-        )
-    };
-    let shares = covers_a_name_of(change.next, change.present)
-        || covers_a_name_of(change.present, change.next);
-    (!shares).then(|| Objection::SharesNoName(change.present.names.to_vec()))
+    (!change.shares_a_name()).then(|| Objection::SharesNoName(change.present.names.to_vec()))
 }
 
 fn loses_trust(change: &Change) -> Option<Objection> {
@@ -339,7 +340,7 @@ fn changes_root(change: &Change) -> Option<Objection> {
 fn is_about_to_expire(change: &Change) -> Option<Objection> {
     let next = change.next;
     let is_soon = change.now >= next.expiring_from().min(next.last_hour_from());
-    (is_soon && next.expiry() < change.present.expiry())
+    (is_soon && next.expiry() < change.present.expiry() && change.present.revocation.is_none())
         .then(|| Objection::AboutToExpire(next.expiry()))
 }
 
@@ -370,6 +371,7 @@ impl Objection {
             self,
             Self::Defect(_)
                 | Self::Revoked(_)
+                | Self::RolledBack
                 | Self::OtherRoot { .. }
                 | Self::AboutToExpire(_)
                 | Self::OtherClient { .. }
@@ -383,6 +385,7 @@ impl Objection {
                 "check the URI, or upload a version for these hosts"
             }
             Self::Revoked(_) => "have it issued again with a new key, and upload that",
+            Self::RolledBack => "upload a new version",
             Self::AboutToExpire(_) => "upload a version that lasts longer",
             Self::OtherClient { .. } => "check the URI, or upload a version for this client",
             Self::StrandsHosts(_) => "fix the source for that host; this Secret then rotates",

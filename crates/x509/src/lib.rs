@@ -78,6 +78,8 @@ pub struct Certificate {
 /// One version of a vault's certificate.
 pub struct Version {
     pub id: String,
+    /// By the vault's clock, in whole seconds.
+    pub created: jiff::Timestamp,
     pub certificate: Certificate,
 }
 

@@ -136,11 +136,11 @@ impl Certificates {
             rows.iter_mut().for_each(|row| row.learn_from(&survey));
             rows
         };
-        for (certificate, pin) in records::visible(view)
-            .await
-            .into_iter()
-            .flat_map(|record| record.pins)
-        {
+        let records = records::visible(view).await.into_iter();
+        for (certificate, rollout) in records.flat_map(|record| record.certificates) {
+            let Some(pin) = rollout.pin().cloned() else {
+                continue;
+            };
             let (certificate, version) = (Some(certificate), pin.version.clone());
             match rows
                 .iter_mut()

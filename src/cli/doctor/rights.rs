@@ -62,7 +62,7 @@ fn needed(settings: &Settings, home: &str) -> Vec<Right> {
     if settings.secret_sync {
         groups.push((
             ApiType::ConfigMap,
-            &["get", "create", "patch"],
+            &["get", "list", "watch", "create", "patch"],
             Key::new(home, &format!("{}-rollout", settings.lease_name)),
         ));
     }

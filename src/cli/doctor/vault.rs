@@ -94,6 +94,12 @@ async fn steps(
         ]),
     }
 
+    passed.push(Finding::ok(if vaults.may_list(&uri).await {
+        "the identity may list its versions"
+    } else {
+        "the identity may not list its versions, so kvtls can go back only to those that it has seen; with list, a new cluster would get TLS while the newest is disabled"
+    }).of("versions"));
+
     let version = read.map_err(|problem| failed(&problem).of("checks"))?;
     let now = Timestamp::now();
     let info = version

@@ -182,20 +182,6 @@ impl Inventory {
         self.objects.get(id).map(|listed| listed.object.clone())
     }
 
-    /// The adopted Secrets whose owner has gone. They stay, and serve again once it is created again.
-    pub(super) fn ownerless_secrets(&self) -> Vec<VaultSecret> {
-        let is_ownerless = |secret: &&VaultSecret| {
-            secret.is_adopted
-                && !self.objects.contains_key(&secret.owner)
-                && !self.gaps.hides(ApiType::Managed(secret.owner.kind))
-        };
-        self.secrets
-            .values()
-            .filter(is_ownerless)
-            .cloned()
-            .collect()
-    }
-
     /// The Secrets that an operator looks after.
     pub(super) fn managed_secrets(&self) -> Result<Vec<VaultSecret>, Failure> {
         self.gaps.require(ApiType::Secret)?;

@@ -54,8 +54,10 @@ pub(super) fn of(secrets: &[VaultSecret], records: &[RolloutRecord]) -> Vec<Chan
     for logged in records.iter().flat_map(|record| &record.commands) {
         note(&logged.certificate, &logged.command, true);
     }
-    for (certificate, pin) in records.iter().flat_map(|record| &record.pins) {
-        note(certificate, pin, true);
+    for (certificate, rollout) in records.iter().flat_map(|record| &record.certificates) {
+        if let Some(command) = &rollout.command {
+            note(certificate, command, true);
+        }
     }
     let mut first_served = BTreeMap::new();
     for secret in secrets {

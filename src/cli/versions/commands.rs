@@ -1,37 +1,30 @@
 //! `kvtls pause`, `resume`, `rollback` and `approve`: what each takes, and in which order it does its work.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
 use clap::Args;
 use jiff::Timestamp;
 use kvtls_core::{
     rollout::{
-        Action, Command,
-        steps::{Order, Subject, abbreviated},
+        Action, Command, Proposal,
+        steps::{Order, abbreviated},
     },
     settings,
     text::listed,
 };
-use tokio::time::{Instant, sleep_until};
 
-use super::{fan_out::FanOut, issued, records, request, selection::Selection};
-use crate::{
-    cli::{
-        Connection, Exit, Failure,
-        inventory::{Reach, VaultSecret, View},
-        output,
-    },
-    operator::RECORD_FRESH_FOR,
+use super::{
+    fan_out::FanOut,
+    issued,
+    records::{self, Entry},
+    request,
+    selection::Selection,
 };
-
-/// How long after the record is written the operator may still make a Secret from what it read before.
-const STALE_READS_END: Duration = RECORD_FRESH_FOR.saturating_mul(3);
-/// In a cluster that never stops making Secrets, the record has to see to the rest.
-const MAX_LOOKS: usize = 10;
+use crate::cli::{
+    Connection, Exit, Failure,
+    inventory::{VaultSecret, View},
+    output,
+};
 
 /// Hold Secrets on the version that they have
 #[derive(Args)]
@@ -164,7 +157,9 @@ impl Rollback {
             .execute(connection, Action::Rollback, order)
             .await?;
         if !self.change.dry_run {
-            output::remark("Rotation stays stopped until you run kvtls resume.");
+            output::remark(
+                "Rotation stays stopped until you run kvtls resume. To go further back, name a version with --to.",
+            );
         }
         Ok(exit)
     }
@@ -200,114 +195,104 @@ impl Change {
                 self.reason.as_deref(),
             )
         };
-        let for_all =
-            certificate.and_then(|_| order.version_for_all(&subjects(&secrets), command.at));
-        let steps = |secrets: &[VaultSecret]| {
-            order.steps(&subjects(secrets), for_all.as_deref(), command.at)
+        let command = command.after(
+            secrets
+                .iter()
+                .filter_map(|secret| secret.versions.told_at()),
+        );
+        let subjects = Vec::from_iter(secrets.iter().map(VaultSecret::subject));
+        if order == Order::Rollback
+            && secrets
+                .iter()
+                .all(|secret| secret.versions.is_rolled_back())
+        {
+            output::remark("A rollback is in force already, and this goes no further.");
+        }
+        let mut fan_out = FanOut::new(&view, &self.selection, self.timeout, self.dry_run);
+        let steps = order.steps(&subjects, command.at);
+        let Some(certificate) = certificate else {
+            fan_out.ask(&secrets, steps, &command).await?;
+            if command.pins() && !self.dry_run {
+                output::remark(
+                    "Only these Secrets are pinned. A proxy that pools certificates, as Traefik does, may still serve another Secret's version. To pin them all, use --certificate with -A.",
+                );
+            }
+            return fan_out.finish().await;
         };
-        let mut fan_out = FanOut::new(&view, &self.selection, &command, self.timeout, self.dry_run);
-
-        // The record comes first, so that a Secret which is made from here on needs nothing more.
-        let mut stale_reads_end = Instant::now();
-        if let Some(certificate) = certificate {
-            match self
-                .record(&view, certificate, &command.about(for_all.as_deref()))
-                .await
-            {
-                Ok(ended_a_pin) if secrets.is_empty() && !ended_a_pin => {
-                    return Err(self.selection.nothing_found(&view));
-                }
-                Ok(_) => stale_reads_end = Instant::now() + STALE_READS_END,
-                Err(_) if secrets.is_empty() => return Err(self.selection.nothing_found(&view)),
-                Err(cause) if action == Action::Resume => output::remark(&format!(
-                    "Any pin of the cluster's stands, and new Secrets will follow it: {cause}."
-                )),
-                Err(cause) => output::remark(&format!("New Secrets will not follow: {cause}.")),
-            }
+        let proposal = order.proposal(&subjects, &command);
+        if action == Action::Approve {
+            fan_out.require_the_rights(&secrets, &steps).await?;
         }
-        fan_out.ask(&secrets, steps(&secrets)).await?;
-        if let Some(certificate) = certificate.filter(|_| !self.dry_run) {
-            let mut ownerless = view
-                .inventory(Reach::Namespace(""))
-                .await?
-                .ownerless_secrets();
-            ownerless.retain(|secret| secret.uri.short() == certificate);
-            fan_out.leave_word(&ownerless, steps(&ownerless)).await;
-
-            sleep_until(stale_reads_end).await;
-            let mut seen: HashSet<_> = secrets.iter().map(|secret| secret.uid.clone()).collect();
-            for _ in 0..MAX_LOOKS {
-                let mut late = self.selection.secrets(&view).await?;
-                late.retain(|secret| {
-                    seen.insert(secret.uid.clone()) && is_missed(secret, &command)
-                });
-                if late.is_empty() {
-                    break;
-                }
-                fan_out.ask(&late, steps(&late)).await?;
-            }
+        let recorded = self
+            .record(&view, certificate, &proposal, secrets.is_empty())
+            .await?;
+        // The operator sees to each Secret, but an approval is only for those that hold the version back now.
+        match action {
+            Action::Approve => fan_out.ask(&secrets, steps, &command).await?,
+            _ => fan_out.watch(&secrets, &recorded).await?,
         }
-        fan_out.finish().await?;
-        if command.pins() && certificate.is_none() && !self.dry_run {
-            output::remark(
-                "Only these Secrets are pinned. A proxy that pools certificates, as Traefik does, may still serve another Secret's version. To pin them all, use --certificate with -A.",
-            );
-        }
-        Ok(ExitCode::SUCCESS)
+        fan_out.finish().await
     }
 
-    /// Returns whether the cluster had a pin. The error says why some record was not written.
+    /// Returns the command as it now stands, or in a dry run as it probably would.
     async fn record(
         &self,
         view: &View,
         certificate: &str,
-        command: &Command,
-    ) -> Result<bool, String> {
-        let version = command.version.as_deref().map(abbreviated);
-        let what = match (command.action, version) {
-            (Action::Resume, _) => "rotate".to_owned(),
-            (Action::Approve, Some(version)) => format!("may have version {version}"),
-            (_, Some(version)) => format!("are pinned to version {version}"),
-            (Action::Approve, None) => {
-                return Err("the Secrets hold back no one version".to_owned());
-            }
-            (_, None) => {
-                return Err(
-                    "the Secrets point to no one version, so name one with kvtls rollback --to"
-                        .to_owned(),
-                );
-            }
-        };
-        let mut had_a_pin = false;
-        for key in records::locate(view).await? {
-            if self.dry_run {
-                output::remark(&format!(
-                    "ConfigMap {key} would say that new Secrets {what}."
-                ));
+        proposal: &Proposal,
+        is_unused: bool,
+    ) -> Result<Command, Failure> {
+        let unchanged = |cause: String| Failure::other(format!("nothing has changed: {cause}"));
+        let (mut recorded, mut causes) = (Vec::new(), Vec::new());
+        for key in records::locate(view).await.map_err(unchanged)? {
+            let cluster = &view.cluster;
+            let record = records::read(cluster, &key).await.map_err(unchanged)?;
+            let rollout = record
+                .certificates
+                .get(certificate)
+                .cloned()
+                .unwrap_or_default();
+            if is_unused && rollout.pin().is_none() {
                 continue;
             }
-            had_a_pin |= records::write(&view.cluster, &key, certificate, command)
-                .await?
-                .pins
-                .contains_key(certificate);
-            output::remark(&format!("New Secrets {what}, by ConfigMap {key}."));
+            let entry = Entry {
+                cluster,
+                key: &key,
+                certificate,
+            };
+            let (result, says) = match self.dry_run {
+                true => (Ok(rollout.forecast(proposal)), "would say"),
+                false => (entry.propose(proposal, self.timeout).await, "says"),
+            };
+            match result {
+                Ok(command) => {
+                    output::remark(&format!(
+                        "ConfigMap {key} {says} that {}.",
+                        meaning(&command)
+                    ));
+                    recorded.push(command);
+                }
+                Err(cause) => causes.push(cause),
+            }
         }
-        Ok(had_a_pin)
+        // Another installation may well have no use for the certificate.
+        match recorded.into_iter().min_by_key(|command| command.at) {
+            Some(first) => {
+                causes.iter().for_each(|cause| output::remark(cause));
+                Ok(first)
+            }
+            None => Err(causes
+                .pop()
+                .map_or_else(|| self.selection.nothing_found(view), unchanged)),
+        }
     }
 }
 
-fn subjects(secrets: &[VaultSecret]) -> Vec<Subject<'_>> {
-    secrets.iter().map(VaultSecret::subject).collect()
-}
-
-/// Whether a Secret that was made while the command ran has yet to do as it says.
-fn is_missed(secret: &VaultSecret, command: &Command) -> bool {
-    let versions = &secret.versions;
-    match command.action {
-        Action::Pause | Action::Rollback => versions
-            .pinned_by()
-            .is_none_or(|pinned_by| pinned_by.at != command.at),
-        Action::Resume => versions.pin.is_some(),
-        Action::Approve => versions.held.is_some(),
+fn meaning(command: &Command) -> String {
+    match (command.action, command.version.as_deref().map(abbreviated)) {
+        (Action::Resume, _) => "new Secrets rotate".to_owned(),
+        (Action::Approve, Some(version)) => format!("new Secrets may have version {version}"),
+        (_, Some(version)) => format!("new Secrets are pinned to version {version}"),
+        (action, None) => format!("kvtls {action} was run"),
     }
 }

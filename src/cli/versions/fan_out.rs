@@ -1,7 +1,8 @@
-//! Annotates Secrets, waits for the operator to follow, and says what became of each.
+//! Annotates Secrets, waits for the operator to follow, and says what became of each. What is not followed is taken back.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
     time::Duration,
 };
 
@@ -12,10 +13,10 @@ use kvtls_core::{
     resources::ApiType,
     rollout::{
         Command,
-        steps::{Request, Step, abbreviated},
+        steps::{self, Request, Step, abbreviated},
     },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -25,7 +26,7 @@ use super::{
 use crate::cli::progress::Progress;
 use crate::{
     cli::{
-        Failure,
+        Exit, Failure,
         inventory::{VaultSecret, View},
         output,
     },
@@ -38,7 +39,6 @@ const POLL: Duration = Duration::from_millis(250);
 pub(super) struct FanOut<'a> {
     view: &'a View,
     selection: &'a Selection,
-    command: &'a Command,
     timeout: Duration,
     is_dry_run: bool,
     total: usize,
@@ -50,14 +50,12 @@ impl<'a> FanOut<'a> {
     pub(super) fn new(
         view: &'a View,
         selection: &'a Selection,
-        command: &'a Command,
         timeout: Duration,
         is_dry_run: bool,
     ) -> Self {
         Self {
             view,
             selection,
-            command,
             timeout,
             is_dry_run,
             total: 0,
@@ -66,48 +64,89 @@ impl<'a> FanOut<'a> {
         }
     }
 
-    /// There is one step for each Secret.
+    /// There is one step for each Secret. Unless all can be asked, none is.
     pub(super) async fn ask(
         &mut self,
         secrets: &[VaultSecret],
         steps: Vec<Step>,
+        command: &Command,
     ) -> Result<(), Failure> {
-        self.total += secrets.len();
-        let mut requests = Vec::new();
+        self.total = secrets.len();
+        self.require_the_rights(secrets, &steps).await?;
+        let mut requests = BTreeMap::new();
         for (secret, step) in secrets.iter().zip(steps) {
             match step {
                 Step::Ask(request) if self.is_dry_run => {
                     tell(secret, &intention(&request, secret))?
                 }
-                Step::Ask(request) => requests.push((secret, request)),
+                Step::Ask(request) => _ = requests.insert(&secret.key, request),
                 Step::Needless(why) => tell(secret, why)?,
-                Step::Impossible(why) => self.fail(&secret.key, &why),
+                Step::Impossible(_) => {}
             }
         }
-        let asked = self.annotate(requests).await;
-        self.has_changed_any |= !asked.is_empty();
-        self.wait(asked).await
+        let wanted = |secret: &VaultSecret| Some(requests.get(&secret.key)?.annotations(command));
+        let asked = self.annotate(secrets, wanted, Write::MergeMetadata).await;
+        let left = self
+            .wait(asked, |secret| requests.get(&secret.key).cloned())
+            .await?;
+        let as_before = |secret: &VaultSecret| {
+            left.contains(&secret.key)
+                .then(|| steps::annotations_as_they_were(&secret.versions))
+        };
+        self.annotate(secrets, as_before, Write::MergeMetadata)
+            .await;
+        Ok(())
     }
 
-    /// For Secrets that nothing looks after now. There is nothing to wait for.
-    pub(super) async fn leave_word(&mut self, secrets: &[VaultSecret], steps: Vec<Step>) {
-        let request = |(secret, step)| match step {
-            Step::Ask(request) => Some((secret, request)),
-            _ => None,
-        };
-        let requests: Vec<_> = secrets.iter().zip(steps).filter_map(request).collect();
-        let failures = self.failures;
-        for key in self.annotate(requests).await.keys() {
-            output::remark(&format!(
-                "Secret {key} has no owner now, and will follow once it has."
-            ));
+    pub(super) async fn require_the_rights(
+        &mut self,
+        secrets: &[VaultSecret],
+        steps: &[Step],
+    ) -> Result<(), Failure> {
+        let mut to_ask = BTreeSet::new();
+        for (secret, step) in secrets.iter().zip(steps) {
+            match step {
+                Step::Ask(_) if !self.is_dry_run => _ = to_ask.insert(&secret.key),
+                Step::Impossible(why) => self.fail(&secret.key, why),
+                _ => {}
+            }
         }
-        // One that cannot be patched has been named. It serves nobody, so that is no failure.
-        self.failures = failures;
+        let nothing = |secret: &VaultSecret| to_ask.contains(&secret.key).then(|| json!({}));
+        self.annotate(secrets, nothing, Write::TrialMergeMetadata)
+            .await;
+        match self.failures {
+            0 => Ok(()),
+            count => Err(Failure::other(format!(
+                "nothing has changed, since {count} of {} Secrets cannot follow",
+                secrets.len()
+            ))),
+        }
+    }
+
+    /// For a command with `-A`, which the operator takes to each Secret.
+    pub(super) async fn watch(
+        &mut self,
+        secrets: &[VaultSecret],
+        command: &Command,
+    ) -> Result<(), Failure> {
+        self.total = secrets.len();
+        let mut awaited = BTreeSet::new();
+        for secret in secrets {
+            match request::exemption(secret) {
+                Some(why) => tell(secret, why)?,
+                None if self.is_dry_run => tell(
+                    secret,
+                    &intention(&request::forecast(command, secret), secret),
+                )?,
+                None => _ = awaited.insert(secret.key.clone()),
+            }
+        }
+        let taken_up = |secret: &VaultSecret| request::taken_up(command, secret);
+        self.wait(awaited, taken_up).await.map(drop)
     }
 
     /// Names each object that is left Degraded. That is no failure: a pin is followed whatever it does to a host.
-    pub(super) async fn finish(self) -> Result<(), Failure> {
+    pub(super) async fn finish(self) -> Exit {
         if self.has_changed_any {
             let mut told = BTreeSet::new();
             for secret in self.selection.secrets(self.view).await? {
@@ -123,7 +162,7 @@ impl<'a> FanOut<'a> {
             }
         }
         match self.failures {
-            0 => Ok(()),
+            0 => Ok(ExitCode::SUCCESS),
             count => Err(Failure::other(format!(
                 "{count} of {} Secrets did not follow",
                 self.total
@@ -136,44 +175,62 @@ impl<'a> FanOut<'a> {
         output::remark(&format!("Secret {secret} {why}"));
     }
 
-    /// Returns the requests that were stored. One Secret that may not be patched stops no other.
-    async fn annotate(&mut self, requests: Vec<(&VaultSecret, Request)>) -> BTreeMap<Key, Request> {
-        let mut progress = Progress::new("are annotated", requests.len());
-        let (cluster, command) = (&self.view.cluster, self.command);
-        let patch = async |(secret, request): (&VaultSecret, Request)| {
-            let patch = json!({"metadata": {"uid": secret.uid, "annotations": request.annotations(command)}});
-            let result = cluster
-                .write::<Receipt>(ApiType::Secret, &secret.key, Write::MergeMetadata(patch))
-                .await;
-            (secret.key.clone(), request, result)
+    /// Returns those that were patched.
+    async fn annotate(
+        &mut self,
+        secrets: &[VaultSecret],
+        annotations: impl Fn(&VaultSecret) -> Option<Value>,
+        write: fn(Value) -> Write,
+    ) -> BTreeSet<Key> {
+        let patches = secrets.iter().filter_map(|secret| {
+            let metadata = json!({"uid": secret.uid, "annotations": annotations(secret)?});
+            Some((&secret.key, write(json!({"metadata": metadata}))))
+        });
+        let patches = Vec::from_iter(patches);
+        let mut progress = Progress::new("are annotated", patches.len());
+        let cluster = &self.view.cluster;
+        let send = async |(key, write)| {
+            (
+                key,
+                cluster.write::<Receipt>(ApiType::Secret, key, write).await,
+            )
         };
-        let mut results = stream::iter(requests).map(patch).buffered(CONCURRENCY);
-        let mut asked = BTreeMap::new();
-        while let Some((key, request, result)) = results.next().await {
+        let mut results = stream::iter(patches).map(send).buffered(CONCURRENCY);
+        let mut patched = BTreeSet::new();
+        while let Some((key, result)) = results.next().await {
             match result {
-                Ok(_) => _ = asked.insert(key, request),
-                Err(error) => self.fail(&key, &format!("could not be patched: {error}")),
+                Ok(_) => _ = patched.insert(key.clone()),
+                Err(error) => self.fail(key, &format!("could not be patched: {error}")),
             }
-            progress.reach(asked.len());
+            progress.reach(patched.len());
         }
-        asked
+        patched
     }
 
-    async fn wait(&mut self, mut awaited: BTreeMap<Key, Request>) -> Result<(), Failure> {
+    /// Returns those that have not followed. `request` says what a Secret is to do, once that is known.
+    async fn wait(
+        &mut self,
+        mut awaited: BTreeSet<Key>,
+        request: impl Fn(&VaultSecret) -> Option<Request>,
+    ) -> Result<BTreeSet<Key>, Failure> {
         let total = awaited.len();
+        self.has_changed_any = total > 0;
+        let mut left = BTreeSet::new();
         let mut progress = Progress::new("have followed", total);
         let mut deadline = Instant::now() + self.timeout;
         while !awaited.is_empty() && Instant::now() < deadline {
             let began = Instant::now();
             for secret in self.selection.candidates(self.view).await? {
-                let Some(request) = awaited.get(&secret.key) else {
+                let Some(request) = request(&secret).filter(|_| awaited.contains(&secret.key))
+                else {
                     continue;
                 };
-                match request::answer(request, &secret) {
+                match request::answer(&request, &secret) {
                     Answer::Awaited => continue,
-                    Answer::Followed => tell(&secret, &result(request, &secret))?,
+                    Answer::Followed => tell(&secret, &result(&request, &secret))?,
                     Answer::Refused(cause) => {
-                        self.fail(&secret.key, &format!("did not follow: {cause}"))
+                        self.fail(&secret.key, &format!("did not follow: {cause}"));
+                        left.insert(secret.key.clone());
                     }
                 }
                 awaited.remove(&secret.key);
@@ -186,10 +243,14 @@ impl<'a> FanOut<'a> {
             }
         }
         let waited = humantime::format_duration(self.timeout);
-        for key in awaited.keys() {
-            self.fail(key, &format!("has not followed within {waited}; the annotation stands, so try kvtls status -n {}", key.namespace()));
+        for key in &awaited {
+            let namespace = key.namespace();
+            self.fail(
+                key,
+                &format!("has not followed within {waited}; try kvtls status -n {namespace}"),
+            );
         }
-        Ok(())
+        Ok(&left | &awaited)
     }
 }
 

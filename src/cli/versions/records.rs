@@ -1,13 +1,14 @@
 //! The rollout record, as a command finds, reads and writes it: with the rights of the person who runs it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use kvtls_core::{
     key::Key,
     resources::{ApiType, Untyped},
-    rollout::{Command, RolloutRecord},
-    text::listed,
+    rollout::{Command, Progress, Proposal, RolloutRecord},
+    text::{listed, quoted},
 };
+use tokio::time::{Instant, sleep};
 
 use crate::{
     cli::{
@@ -18,8 +19,9 @@ use crate::{
 };
 
 const DEFAULT_LEASE: &str = "kvtls";
-/// The operator writes to it too, at most once a second.
-const ATTEMPTS: usize = 5;
+/// The operator writes to it too, and so may other people.
+const ATTEMPTS: usize = 10;
+const POLL: Duration = Duration::from_millis(250);
 
 /// That of each installation. The error says why none can be told.
 pub(super) async fn locate(view: &View) -> Result<BTreeSet<Key>, String> {
@@ -80,7 +82,7 @@ pub(in crate::cli) async fn visible(view: &View) -> Vec<RolloutRecord> {
     records
 }
 
-async fn read(cluster: &Cluster, key: &Key) -> Result<RolloutRecord, String> {
+pub(super) async fn read(cluster: &Cluster, key: &Key) -> Result<RolloutRecord, String> {
     let map = cluster
         .get::<Untyped>(ApiType::ConfigMap, key)
         .await
@@ -88,31 +90,100 @@ async fn read(cluster: &Cluster, key: &Key) -> Result<RolloutRecord, String> {
     RolloutRecord::read(map.as_ref())
 }
 
-/// Returns the record as it was before.
-pub(super) async fn write(
-    cluster: &Cluster,
-    key: &Key,
-    certificate: &str,
-    command: &Command,
-) -> Result<RolloutRecord, String> {
-    for _ in 0..ATTEMPTS {
-        let record = read(cluster, key).await?;
-        let exists = record.resource_version.is_some();
-        let write = if exists {
-            Write::Merge(record.patch_for(certificate, command))
-        } else {
-            Write::Apply(RolloutRecord::empty(key.name()))
-        };
-        match cluster
-            .write::<Receipt>(ApiType::ConfigMap, key, write)
-            .await
-        {
-            Ok(_) if exists => return Ok(record),
-            Err(error) if error.code() != Some(409) => return Err(refusal(key, &error)),
-            _ => {}
+/// One certificate's entry in one record.
+pub(super) struct Entry<'a> {
+    pub cluster: &'a Cluster,
+    pub key: &'a Key,
+    pub certificate: &'a str,
+}
+
+impl Entry<'_> {
+    /// Returns the command as the operator has carried it out. After an error the record is as it was.
+    pub(super) async fn propose(
+        &self,
+        proposal: &Proposal,
+        timeout: Duration,
+    ) -> Result<Command, String> {
+        let Self {
+            cluster,
+            key,
+            certificate,
+        } = *self;
+        let command = self.put_in(proposal).await?;
+        let deadline = Instant::now() + timeout;
+        loop {
+            let record = read(cluster, key).await?;
+            let cause = match record.progress(certificate, &command) {
+                Some(Progress::Accepted(command)) => return Ok(command),
+                Some(Progress::Refused(cause)) => kvtls_core::text::printable(&cause).to_string(),
+                Some(Progress::Pending) if Instant::now() < deadline => {
+                    sleep(POLL).await;
+                    continue;
+                }
+                Some(Progress::Pending) => format!(
+                    "no operator has taken it up within {}; it has to be running, and to reach the vault",
+                    humantime::format_duration(timeout)
+                ),
+                None => {
+                    return Err(
+                        "another run has withdrawn or replaced it; see kvtls history -A".to_owned(),
+                    );
+                }
+            };
+            // If the record has changed meanwhile, the operator may have accepted it after all.
+            if self
+                .write(Write::Merge(record.patch_for(certificate, None)))
+                .await?
+            {
+                return Err(cause);
+            }
         }
     }
-    Err(format!("ConfigMap {key} keeps changing, so run this again"))
+
+    /// Returns the command to wait for, which is another run's if that asks for the same.
+    async fn put_in(&self, proposal: &Proposal) -> Result<Command, String> {
+        let Self {
+            cluster,
+            key,
+            certificate,
+        } = *self;
+        for _ in 0..ATTEMPTS {
+            let record = read(cluster, key).await?;
+            if let Some(damaged) = record.damaged.get(certificate) {
+                let damaged = quoted(damaged);
+                return Err(format!(
+                    "the entry {damaged} of ConfigMap {key} is damaged, so correct it or remove it"
+                ));
+            }
+            if let Some(same) = record.same_proposal(certificate, &proposal.command) {
+                return Ok(same.command.clone());
+            }
+            let proposal = record.dated(proposal);
+            if record.resource_version.is_none() {
+                self.write(Write::Apply(RolloutRecord::empty(key.name())))
+                    .await?;
+            } else if self
+                .write(Write::Merge(record.patch_for(certificate, Some(&proposal))))
+                .await?
+            {
+                return Ok(proposal.command);
+            }
+        }
+        Err(format!("ConfigMap {key} keeps changing, so run this again"))
+    }
+
+    /// Returns whether the record was still as it had been read.
+    async fn write(&self, write: Write) -> Result<bool, String> {
+        match self
+            .cluster
+            .write::<Receipt>(ApiType::ConfigMap, self.key, write)
+            .await
+        {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some(409) => Ok(false),
+            Err(error) => Err(refusal(self.key, &error)),
+        }
+    }
 }
 
 fn refusal(key: &Key, error: &ApiError) -> String {

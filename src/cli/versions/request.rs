@@ -2,7 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use kvtls_core::{health::Verdict, rollout::steps::Request, source::CertificateUri, text::quoted};
+use kvtls_core::{
+    health::Verdict,
+    rollout::{Action, Command, steps::Request},
+    source::CertificateUri,
+    status::Contents,
+    text::quoted,
+};
 
 use crate::cli::inventory::VaultSecret;
 
@@ -38,6 +44,40 @@ pub(super) fn resolve(to: &str, secrets: &[VaultSecret]) -> Result<String, Strin
     }
 }
 
+/// Why a command with `-A` leaves this Secret as it is, for now.
+pub(super) fn exemption(secret: &VaultSecret) -> Option<&'static str> {
+    if secret.uri.version().is_some() {
+        Some("has a version in its URI, which only an edit of the URI changes")
+    } else if secret.versions.source.is_none() && secret.versions.pin.is_none() {
+        Some(
+            "keeps the certificate that it was adopted with, unless the pinned version passes the checks",
+        )
+    } else {
+        let is_leaving = secret.entry()?.serving == Contents::EarlierSource;
+        is_leaving.then_some("is to get another certificate, which its object names now")
+    }
+}
+
+/// What the operator has made of a command with `-A` for this Secret, once it has.
+pub(super) fn taken_up(command: &Command, secret: &VaultSecret) -> Option<Request> {
+    let pin = secret
+        .versions
+        .pin
+        .as_deref()
+        .or(command.version.as_deref());
+    let request = pin.map_or(Request::Unpin, |pin| Request::Pin(pin.to_owned()));
+    (secret.versions.told_at() >= Some(command.at)).then_some(request)
+}
+
+/// What it will probably make of it.
+pub(super) fn forecast(command: &Command, secret: &VaultSecret) -> Request {
+    let pin = match command.action {
+        Action::Pause => secret.versions.present.as_deref(),
+        _ => command.version.as_deref(),
+    };
+    pin.map_or(Request::Unpin, |pin| Request::Pin(pin.to_owned()))
+}
+
 /// From the Secret as it is now.
 pub(super) fn answer(request: &Request, secret: &VaultSecret) -> Answer {
     let versions = &secret.versions;
@@ -60,7 +100,6 @@ pub(super) fn answer(request: &Request, secret: &VaultSecret) -> Answer {
             return Answer::Refused("its pin has ended, or someone has changed it".to_owned());
         }
         Request::Pin(_) => {
-            // Release 0.2.0 does not record which version it is pinned to.
             let is_of_an_earlier_pin =
                 entry.is_some_and(|entry| entry.pin.is_some() && entry.pin.as_deref() != version);
             versions.holds_its_pin()

@@ -278,11 +278,12 @@ impl Bed {
         .1
     }
 
-    /// The operators' attempts to change anything in this namespace, Events and Leases aside.
+    /// The operators' attempts to change anything in this namespace, Events, Leases and the rollout record aside.
     pub fn writes(&self) -> Vec<AuditedWrite> {
         let mut writes = self.cluster.writes(&self.namespace);
         writes.retain(|write| {
             !["events", "leases", "serviceaccounts/token"].contains(&&*write.resource)
+                && write.name != "kvtls-rollout"
         });
         writes
     }

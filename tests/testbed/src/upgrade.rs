@@ -478,8 +478,6 @@ impl Recording {
         let mut written = HashSet::new();
         for write in &bed.writes()[writes.len()..] {
             let is_needed = match &*write.resource {
-                // Before format 3 there was no rollout record.
-                "configmaps" if self.kept_on.is_empty() => continue,
                 "secrets" => write.name == "keyvault-held" && !has_marked_its_hold,
                 _ => is_unwell(&write.name),
             };
@@ -527,6 +525,28 @@ impl Recording {
                 let secret = format!("keyvault-{name}");
                 assert_eq!(
                     bed.annotation("Secret", &secret, "kvtls.dev/version"),
+                    *version
+                );
+            }
+        }
+
+        // The record of format 3 does not name the version that was rolled back from, which has to stay out all the same.
+        if let Some(version) = self.kept_on.get("rolled-back") {
+            let for_all = [
+                "--certificate=rolled-back/web",
+                "-A",
+                "--operator-namespace",
+                &bed.namespace,
+            ];
+            bed.cli(&[&["resume"], &for_all[..]].concat()).ok();
+            let latecomer = bed.neighbour();
+            latecomer.create(
+                &ingress("rolled-back", &["rolled-back.example.com"]).managed("rolled-back/web"),
+            );
+            wait_eq(|| latecomer.health("rolled-back"), "Healthy");
+            for bed in [bed, &newcomer, &latecomer] {
+                assert_eq!(
+                    bed.annotation("Secret", "keyvault-rolled-back", "kvtls.dev/version"),
                     *version
                 );
             }

@@ -131,7 +131,7 @@ pub(super) fn conclude(
         .info
         .as_ref()
         .filter(|info| info.is_valid_at(observed.now.wall));
-    let cannot_be_compared = in_date.is_none() && cutover::displaces_a_certificate(slot, observed);
+    let cannot_be_compared = in_date.is_none() && cutover::displaced(slot, observed).is_some();
     if is_issued && cannot_be_compared {
         outcome.wakes.push(Wake::Recheck);
     }

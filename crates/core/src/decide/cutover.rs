@@ -1,6 +1,9 @@
 //! When each host moves to its slot's Secret: at once, unless its handshake works now and would not work there.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use kvtls_x509::{
     CertInfo, Host,
@@ -61,17 +64,17 @@ pub fn secrets_to_compare<'a>(
     secrets
 }
 
-/// Whether some of the slot's places are served from another Secret that holds a certificate.
-pub(super) fn displaces_a_certificate(slot: &Slot, observed: &Observed) -> bool {
+/// The certificate with which another Secret serves some of the slot's places.
+pub(super) fn displaced<'a>(slot: &Slot, observed: &'a Observed) -> Option<&'a Arc<CertInfo>> {
     let serves_a_place = |leaving: &OutgoingSecret| {
         slot.places
             .iter()
             .any(|(place, _)| leaving.places.binary_search(place).is_ok())
     };
-    observed
-        .serving_now
-        .iter()
-        .any(|(secret, leaving)| *secret != slot.secret && serves_a_place(leaving))
+    let mut serving = observed.serving_now.iter();
+    let (_, leaving) =
+        serving.find(|(secret, leaving)| **secret != slot.secret && serves_a_place(leaving))?;
+    Some(&leaving.info)
 }
 
 /// Keeps each place where it is for which `next` would be a step back.

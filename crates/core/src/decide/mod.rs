@@ -41,15 +41,15 @@ pub use cleanup::Prune;
 pub use events::Event;
 pub use memory::ObjectState;
 pub use observed::{
-    CaSource, ErasedTls, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
-    OutgoingSecret, Owned, ProbeResult, RivalCertificates, ServedVersion, VaultSlot,
+    CaSource, ErasedTls, IssuerSlot, ListedVersion, Now, Observed, ObservedBundle, ObservedSecret,
+    ObservedSlot, OutgoingSecret, Owned, ProbeResult, RivalCertificates, VaultSlot,
 };
 use outcome::Outcome;
 pub use outcome::VaultFollowUp;
 pub use patch::ObjectPatch;
 use requeue::Wake;
 use secret_status::VaultSecret;
-pub use version::Candidate;
+pub use version::{Candidate, Reads};
 use write::{Applied, Output, WriteOutcome};
 
 use crate::{

@@ -10,8 +10,10 @@ use crate::{
     key::Key,
     plan::Neighbour,
     problem::{Problem, VaultFailure},
-    resources::{ApiType, BundleTarget, CertManagerCertificate, ObjectId, Ownership, Secret, Tls},
-    rollout::{Mark, Precedents, Served, Sighting},
+    resources::{
+        ApiType, BundleTarget, CertManagerCertificate, ObjectId, Ownership, Secret, Tls, Versions,
+    },
+    rollout::Rollout,
     settings::Settings,
     source::CertificateUri,
 };
@@ -126,41 +128,28 @@ pub struct VaultSlot {
     /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
     pub latest: Option<Candidate>,
     pub problem: Option<Problem>,
-    /// What was the latest before, if we still have it. It is only for comparing, since it may have been disabled.
-    pub previous: Option<Candidate>,
     /// What we last put in the Secret. It stands in for one that someone has since deleted or damaged.
     pub copy: Option<Candidate>,
     /// The vault's answers for the other versions that the last reconcile asked for.
     pub by_id: BTreeMap<String, Result<Candidate, Problem>>,
     /// While it does not exist: the name and contents of the Secret whose place it takes.
     pub predecessor: Option<(String, ObservedSecret)>,
-    /// What it goes by, if it is new to the certificate or has nothing to serve.
-    pub precedents: Precedents,
-    /// It took its pin from the rollout record, and hardly any other Secret follows that.
-    pub is_pin_forgotten: bool,
-    /// What our other Secrets hold from the same URI, if the precedents call for that.
-    pub served: Vec<ServedVersion>,
+    /// The latest versions that are enabled, latest first, if the last reconcile asked for them and the vault has
+    /// answered. It is empty if the vault would not say.
+    pub listing: Option<Arc<Vec<ListedVersion>>>,
+    pub rollout: Arc<Rollout>,
+    /// Why that may not be all there is to know.
+    pub record_problem: Option<Problem>,
+    /// While it is new to the certificate: what a Secret of its namespace has been told.
+    pub example: Option<Arc<Versions>>,
     /// One with a valid certificate that ours would compete with. It is looked for only when ours is out of date.
     pub neighbour_at_risk: Option<Neighbour>,
 }
 
-#[derive(Clone)]
-pub struct ServedVersion {
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct ListedVersion {
     pub id: String,
-    pub info: Arc<CertInfo>,
-    pub mark: Mark,
-    pub is_in_namespace: bool,
-}
-
-impl ServedVersion {
-    pub fn of(served: &Served, info: Arc<CertInfo>) -> Self {
-        Self {
-            id: served.version.clone(),
-            info,
-            mark: served.mark,
-            is_in_namespace: served.is_in_namespace,
-        }
-    }
+    pub created: Timestamp,
 }
 
 pub struct ObservedSecret {
@@ -245,33 +234,13 @@ impl VaultSlot {
         (!is_in_date(&next.info) && !stays).then_some(next)
     }
 
-    /// The vault answers, and an earlier version may be of use where the newest is of none.
-    pub(super) fn is_newest_useless(&self) -> bool {
-        self.problem.as_ref().is_some_and(|problem| {
+    /// The vault has said what its newest version is, or that this is of no use. So it will speak of others too.
+    pub(super) fn is_answered(&self) -> bool {
+        let is_of_no_use = |problem: &Problem| {
             matches!(problem, Problem::Unusable { .. })
                 || problem.vault_failure() == Some(&VaultFailure::Disabled)
-        })
-    }
-
-    /// What the vault says of the certificate, for the Secret of this name. A URI with a version leaves nothing to say.
-    pub fn sighting(&self, secret: Key, uri: &CertificateUri) -> Option<Sighting> {
-        let is_newest_unusable = self.is_newest_useless();
-        (uri.version().is_none() && (self.latest.is_some() || is_newest_unusable)).then(|| {
-            Sighting {
-                certificate: uri.short(),
-                secret,
-                newest: self.latest.as_ref().map(|newest| newest.version.id.clone()),
-                is_newest_unusable,
-                stays_behind: false,
-                seed: None,
-            }
-        })
-    }
-
-    pub fn has_an_inherited_pin(&self) -> bool {
-        self.stored()
-            .and_then(|stored| stored.versions.pinned_by())
-            .is_some_and(|command| command.inherited)
+        };
+        self.latest.is_some() || self.problem.as_ref().is_some_and(is_of_no_use)
     }
 
     pub(super) fn is_unanswered(&self) -> bool {

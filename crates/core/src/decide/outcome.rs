@@ -1,7 +1,7 @@
 //! What follows from the write to one Secret or Certificate, besides its status.
 
 use super::{
-    Candidate, Event, Observed,
+    Candidate, Event, Observed, Reads,
     memory::{SecretMemory, Trouble},
     requeue::Wake,
     write::{Applied, Step, WriteOutcome},
@@ -26,8 +26,7 @@ pub struct VaultFollowUp {
     pub secret: String,
     /// The Secret now holds this.
     pub copy: Option<Candidate>,
-    /// The ids of the other versions to read.
-    pub reads: Vec<String>,
+    pub reads: Reads,
     pub sighting: Option<Sighting>,
 }
 

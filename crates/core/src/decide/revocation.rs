@@ -67,7 +67,7 @@ pub fn mark(
         || serving
             .as_ref()
             .is_some_and(|info| info.is_valid_at(now.wall))
-        || has_a_precedent(found);
+        || has_an_alternative(found);
     let mut wait = None;
     let mut must_wait = |candidate: &mut Candidate| {
         let left = mark(&mut candidate.info, Some(&candidate.version.id));
@@ -102,20 +102,10 @@ pub fn mark(
 }
 
 /// A new Secret could start from an earlier version, should the newest turn out to be revoked.
-fn has_a_precedent(found: &VaultSlot) -> bool {
-    let is_another = |id: &String| {
-        found
-            .latest
-            .as_ref()
-            .is_some_and(|newest| newest.version.id != *id)
-    };
-    let precedents = &found.precedents;
-    precedents.last_good.is_some()
-        || precedents
-            .wishes
-            .iter()
-            .any(|wish| is_another(&wish.version))
-        || found.served.iter().any(|served| is_another(&served.id))
+fn has_an_alternative(found: &VaultSlot) -> bool {
+    let newest = found.latest.as_ref().map(|newest| &newest.version.id);
+    let mut known = found.rollout.versions.iter();
+    known.any(|known| Some(&known.version) != newest)
 }
 
 /// Only a hold can end, and only a list that is no older than the one that had it can say so.

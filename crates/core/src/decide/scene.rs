@@ -18,7 +18,7 @@ use crate::{
     plan::{PlanInputs, Planner},
     problem::{VaultFailure, VaultProblem},
     resources::{BundleTarget, CertManagerCertificate, ObjectId, Secret, UnopenedSecret},
-    rollout::{Mark, Precedents},
+    rollout::{RolloutRecord, Rollouts},
     settings::Settings,
     source::{CertificateUri, Source},
 };
@@ -63,13 +63,13 @@ pub(super) struct Scene {
     pub is_orphaned: bool,
     pub borrowers: Vec<ObjectId>,
     pub now: Now,
-    pub precedents: Precedents,
+    pub may_list: bool,
+    rollouts: Rollouts,
     latest: Option<Arc<Version>>,
     /// Oldest first, each with whether it is enabled.
     versions: Vec<(Arc<Version>, bool)>,
-    /// The ids that the last reconcile asked for.
-    reads: Vec<String>,
-    served: Vec<ServedVersion>,
+    /// What the last reconcile asked for.
+    reads: Reads,
     copy: Option<Candidate>,
     erased: Option<ErasedTls>,
     planner: Planner,
@@ -111,6 +111,8 @@ fn planner(flags: &str) -> Planner {
 impl Scene {
     /// The vault has yet to answer.
     pub(super) fn new(object: Value) -> Self {
+        let mut rollouts = Rollouts::default();
+        rollouts.note_read(Ok(RolloutRecord::default()));
         Self {
             object,
             secrets: BTreeMap::new(),
@@ -125,11 +127,11 @@ impl Scene {
                 wall: Timestamp::try_from(testbed::pki::start()).unwrap(),
                 monotonic: testbed::some_instant(),
             },
-            precedents: Precedents::default(),
+            may_list: true,
+            rollouts,
             latest: None,
             versions: Vec::new(),
-            reads: Vec::new(),
-            served: Vec::new(),
+            reads: Reads::default(),
             copy: None,
             erased: None,
             planner: planner(""),
@@ -154,6 +156,7 @@ impl Scene {
     pub(super) fn vault(mut self, leaf: &Leaf) -> Self {
         let version = Arc::new(Version {
             id: format!("{:032x}", fastrand::u128(..)),
+            created: Timestamp::from_second(self.versions.len() as i64).unwrap(),
             certificate: Certificate::read(&leaf.pem()).unwrap(),
         });
         self.versions.push((version.clone(), true));
@@ -194,21 +197,11 @@ impl Scene {
         }
     }
 
-    pub(super) fn served_elsewhere(
-        &mut self,
-        id: String,
-        leaf: &Leaf,
-        mark: Mark,
-        is_in_namespace: bool,
-    ) {
-        let chain = Certificate::read(&leaf.pem()).unwrap().chain;
-        let info = chain.check_for(Usage::Server, &Trust::default(), self.now.wall);
-        self.served.push(ServedVersion {
-            id,
-            info,
-            mark,
-            is_in_namespace,
-        });
+    /// Its Secret goes, and the object starts again as if it were another.
+    pub(super) fn start_again(&mut self) {
+        self.secrets.clear();
+        self.object = web();
+        self.restart();
     }
 
     /// Sets `kvtls.dev/<key>` on the Secret.
@@ -232,7 +225,7 @@ impl Scene {
     /// Reconciles until there is nothing left to write or to read.
     pub(super) fn settle(&mut self) -> Settled {
         let mut settled = Settled::default();
-        for _ in 0..10 {
+        for _ in 0..20 {
             let reads = self.reads.clone();
             let result = self.reconcile();
             settled.events.extend(
@@ -283,6 +276,16 @@ impl Scene {
         }
     }
 
+    fn listing(&self) -> Vec<ListedVersion> {
+        let versions = self.versions.iter().rev();
+        let enabled = versions.filter(|(_, is_enabled)| *is_enabled && self.may_list);
+        let listed = enabled.map(|(version, _)| ListedVersion {
+            id: version.id.clone(),
+            created: version.created,
+        });
+        listed.collect()
+    }
+
     pub(super) fn with_secret(mut self, secret: Value) -> Self {
         let name = secret["metadata"]["name"].as_str().unwrap().to_owned();
         self.secrets
@@ -313,7 +316,7 @@ impl Scene {
     pub(super) fn restart(&mut self) {
         self.state = ObjectState::default();
         self.copy = None;
-        self.reads.clear();
+        self.reads = Reads::default();
     }
 
     pub(super) fn pass(&mut self, time: Duration) {
@@ -397,11 +400,12 @@ impl Scene {
             .iter()
             .find_map(|follow_up| follow_up.copy.clone())
             .or(self.copy.take());
-        self.reads = decision
-            .follow_ups
-            .iter()
-            .flat_map(|follow_up| follow_up.reads.clone())
-            .collect();
+        self.reads = Reads::default();
+        for follow_up in decision.follow_ups.clone() {
+            self.reads.ids.extend(follow_up.reads.ids);
+            self.reads.listing |= follow_up.reads.listing;
+            self.rollouts.note(follow_up.sighting.unwrap_or_default());
+        }
         Reconciled { applied, decision }
     }
 
@@ -438,32 +442,25 @@ impl Scene {
         };
         for slot in &plan.slots {
             observed.slots.push(match &slot.source {
-                Source::Vault(uri) => ObservedSlot::Vault(
-                    VaultSlot {
+                Source::Vault(uri) => {
+                    let read = |id: &String| {
+                        let version = self.read_by_id(id);
+                        (id.clone(), version.map(|version| candidate(uri, version)))
+                    };
+                    let mut found = VaultSlot {
                         latest: self.latest.as_ref().map(|latest| candidate(uri, latest)),
                         problem: self.problem.clone(),
-                        by_id: self
-                            .reads
-                            .iter()
-                            .map(|id| {
-                                (
-                                    id.clone(),
-                                    self.read_by_id(id).map(|version| candidate(uri, version)),
-                                )
-                            })
-                            .collect(),
-                        previous: self
-                            .versions
-                            .iter()
-                            .nth_back(1)
-                            .map(|(version, _)| candidate(uri, version)),
-                        precedents: self.precedents.clone(),
-                        served: self.served.clone(),
+                        by_id: self.reads.ids.iter().map(read).collect(),
+                        listing: Some(self.listing().into()),
                         is_orphaned: self.is_orphaned,
                         ..in_cluster(&slot.secret)
-                    }
-                    .into(),
-                ),
+                    };
+                    let rollout = |certificate: &str| self.rollouts.get(certificate);
+                    secret::recall(&slot.secret, uri, &mut found, &self.state, rollout, |_| {
+                        None
+                    });
+                    ObservedSlot::Vault(found.into())
+                }
                 Source::Issuer(_) => ObservedSlot::Issuer(IssuerSlot {
                     certificate: self.certificates.get(&slot.secret).map(read),
                     secret: self.secrets.get(&slot.secret).map(read_secret),

@@ -12,13 +12,15 @@ use super::{
     claim::{conflict, is_adopted, is_claimed},
     cutover, first_fetch_wait,
     sharing::{self, Role},
-    version::{Choice, Chosen},
+    version::{Choice, Chosen, Vault},
     write::{Method, Output, Step, Write},
 };
 use crate::{
     fingerprint::fingerprint,
     plan::{Plan, Scope, Slot},
+    problem::VersionProblem,
     resources::{ApiType, Custom, Extras, Object, Secret, Versions, WantedBundle, secret},
+    rollout::{Command, Rollout},
     settings::Settings,
     source::{CertificateUri, Source},
 };
@@ -78,19 +80,35 @@ pub fn is_a_predecessor(
         && stored.versions.present_of(uri).is_some()
 }
 
-/// Whether the Secret may have to go by [`VaultSlot::precedents`].
-pub fn may_start_afresh(
-    object: &Object,
+/// Fills in what people have said beyond the Secret's own annotations. `example` is asked only for a new Secret.
+pub fn recall(
     name: &str,
     uri: &CertificateUri,
-    found: &VaultSlot,
-    settings: &Settings,
-) -> bool {
-    let is_filled = found.in_place().is_some()
-        && found
-            .stored()
-            .is_some_and(|stored| stored.versions.present_of(uri).is_some());
-    settings.secret_sync && (!is_filled || awaits_cutover(object, name, found, settings))
+    found: &mut VaultSlot,
+    state: &ObjectState,
+    rollouts: impl FnOnce(&str) -> Result<Arc<Rollout>, String>,
+    example: impl FnOnce(&str) -> Option<Arc<Versions>>,
+) {
+    if uri.version().is_some() {
+        return;
+    }
+    let certificate = uri.short();
+    match rollouts(&certificate) {
+        Ok(rollout) => found.rollout = rollout,
+        Err(cause) => found.record_problem = Some(VersionProblem::RecordUnreadable(cause).into()),
+    }
+    if versions(name, found, state).present_of(uri).is_none() {
+        let predecessor = found.predecessor.as_ref();
+        let predecessor = predecessor.map(|(_, secret)| secret.stored.versions.clone());
+        found.example = predecessor.or_else(|| example(&certificate));
+    }
+}
+
+/// Whether it has a pin, and no later command of the cluster's ends that.
+pub fn is_pinned(name: &str, found: &VaultSlot, state: &ObjectState) -> bool {
+    let versions = versions(name, found, state);
+    let ends_it = |command: &Arc<Command>| !command.pins() && Some(command.at) > versions.told_at();
+    versions.pin.is_some() && !found.rollout.command.as_ref().is_some_and(ends_it)
 }
 
 pub(super) fn output(
@@ -144,6 +162,9 @@ pub(super) fn output(
     let mut choice = choice(object, name, uri, hosts, &versions, found, observed);
     if is_unproven {
         choice.holding = Holding::BasicsOnly;
+    }
+    if choice.awaits_cutover {
+        choice.outgoing = cutover::displaced(slot, observed);
     }
     let mut chosen = choice.choose();
     // A version that the hosts may not move to is held too, and `kvtls approve` has to find it.
@@ -236,6 +257,7 @@ fn choice<'a>(
         secret: name,
         uri,
         found,
+        vault: Vault::new(found, observed.now.wall),
         versions,
         hosts,
         // Were a Secret with no clients defended, a wrong first upload would keep out the right one.
@@ -247,7 +269,9 @@ fn choice<'a>(
         } else {
             observed.settings.holding()
         },
+        usual_holding: observed.settings.holding(),
         awaits_cutover,
+        outgoing: None,
         now: observed.now.wall,
     }
 }
@@ -306,6 +330,7 @@ fn fill(
         attempt: fingerprint(&(
             version.map(Candidate::digest),
             &chosen.versions.held,
+            chosen.versions.told_at(),
             extras.fingerprint(),
         )),
     };

@@ -70,7 +70,8 @@ pub(super) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec<Event> {
         &before.pin,
         &chosen.versions.pin,
         before.source_other_than(&written.uri),
-    ) {
+    ) && before.command == chosen.versions.command
+    {
         let ended = VersionProblem::PinEnded {
             secret: slot.secret.clone(),
             pin: pin.to_string(),
@@ -164,6 +165,6 @@ fn rotation_note(secret: &str, before: &Versions, written: &Candidate, basis: Ba
         Basis::Pinned => ", because of a pin",
         Basis::Approved => ", because of an approval",
         Basis::GoneBack => ", which is disabled",
-        Basis::Kept | Basis::KeptForAPin | Basis::Newest | Basis::Inherited => "",
+        Basis::Kept | Basis::KeptForAPin | Basis::Latest => "",
     }
 }

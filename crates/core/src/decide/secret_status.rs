@@ -220,11 +220,7 @@ impl VaultSecret<'_> {
             .into_iter()
             .chain(&self.chosen().problems)
             .chain(&self.found.problem);
-        let problems = causes
-            .cloned()
-            .chain(self.held())
-            .chain(self.findings())
-            .chain(self.forgotten_pin());
+        let problems = causes.cloned().chain(self.held()).chain(self.findings());
         problems.map(|problem| self.slot.about(problem)).collect()
     }
 
@@ -237,43 +233,16 @@ impl VaultSecret<'_> {
         })
     }
 
-    fn forgotten_pin(&self) -> Option<Problem> {
-        let (Source::Vault(uri), true) = (&self.slot.source, self.found.is_pin_forgotten) else {
-            return None;
-        };
-        let command = self.versions().pinned_by()?.clone();
-        Some(
-            VersionProblem::PinForgotten {
-                secret: self.slot.secret.clone(),
-                certificate: uri.short(),
-                command,
-            }
-            .into(),
-        )
-    }
-
+    /// A version counts as served only once hosts can have it.
     fn sighting(&self) -> Option<Sighting> {
-        let Source::Vault(uri) = &self.slot.source else {
-            return None;
-        };
-        let sighting = self
-            .found
-            .sighting(self.object.id.key.sibling(&self.slot.secret), uri)?;
+        let mut sighting = self.chosen().sighting.clone()?;
         let versions = self.versions();
-        let is_behind = sighting.is_newest_unusable
-            || versions.held.is_some() && versions.held != versions.present;
-        let is_a_seed = |version: &&Candidate| {
-            is_behind
-                && versions.pin.is_none()
-                && version.uri == *uri
-                && version.info.is_valid_at(self.observed.now.wall)
-        };
-        let seed = self.version_in_place().filter(is_a_seed);
-        Some(Sighting {
-            stays_behind: is_behind || versions.pin.is_some(),
-            seed: seed.map(|seed| (seed.version.id.clone(), seed.info.leaf_validity.not_before)),
-            ..sighting
-        })
+        if self.version_in_place().is_none() || versions.held == versions.present {
+            for known in &mut sighting.versions {
+                known.served = false;
+            }
+        }
+        Some(sighting)
     }
 
     /// What is wrong with the certificate that it holds, worst first.
@@ -331,23 +300,20 @@ impl VaultSecret<'_> {
         outcome
             .wakes
             .extend(found.revocations.wait.map(Wake::Resume));
-        // No watch says when the neighbour has gone, or the rollout record has changed.
-        let is_newest = |version: &Candidate| {
-            found
-                .latest
-                .as_ref()
-                .is_some_and(|newest| newest.version.id == version.version.id)
-        };
-        let holds_back_an_inheritance = chosen
-            .judged
-            .as_ref()
-            .is_some_and(|judged| judged.objection().is_some() && !is_newest(&judged.version));
-        if found.neighbour_at_risk.is_some() || found.is_pin_forgotten || holds_back_an_inheritance
-        {
+        // No watch says when the neighbour has gone.
+        if found.neighbour_at_risk.is_some() {
             outcome.wakes.push(Wake::Recheck);
         }
-        // Our own write wakes nothing, and the newest version has yet to be compared with the one that was approved.
-        if self.is_written() && chosen.basis == Basis::Approved && !observed.settings.dry_run {
+        // Our own write wakes nothing, and the newest version has yet to be compared with the one that was taken.
+        let is_not_the_newest = chosen
+            .judged
+            .as_ref()
+            .is_some_and(|it| it.objection().is_some());
+        if self.is_written()
+            && chosen.basis != Basis::Kept
+            && is_not_the_newest
+            && !observed.settings.dry_run
+        {
             outcome.wakes.push(Wake::Resume(Duration::ZERO));
         }
         outcome
@@ -431,6 +397,8 @@ mod tests {
         for (uri, verdict) in [(WEB.to_owned(), Healthy), (format!("{WEB}x"), Degraded)] {
             let mut scene = Scene::serving(&good()).vault(&self_signed());
             scene.object = scene.object.annotated(URI, uri);
+            // The scene has one list of versions, and the first is not the new URI's.
+            scene.may_list = false;
             scene.settle();
             assert_eq!(scene.verdict(), Some(verdict));
             assert!(scene.message().contains("kvtls approve"));

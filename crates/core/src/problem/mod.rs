@@ -53,7 +53,6 @@ pub enum Reason {
     CertificateRotated,
     RotationPaused,
     RotationResumed,
-    PinForgotten,
 }
 
 impl fmt::Display for Reason {

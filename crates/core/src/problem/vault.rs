@@ -233,7 +233,7 @@ impl VaultProblem {
                 "make the vault's name resolve to its private endpoint from the cluster, and add it to NO_PROXY".into()
             }
             Disabled => {
-                "enable that version, or upload a new one; a certificate that is new says this until its first issuance is complete".into()
+                "upload a new version, or enable that one if nothing is wrong with it; a certificate that is new says this until its first issuance is complete".into()
             }
             NotFound => "check the URI, or import the certificate".into(),
             Throttled => "kvtls pauses and tries again; if it lasts, find what else is reading this vault".into(),

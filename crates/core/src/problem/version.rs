@@ -30,7 +30,7 @@ pub enum VersionProblem {
     )]
     PinEnded { secret: String, pin: String },
     #[error(
-        "Secret {} still holds the disabled version {version}, since it held none before that is enabled and passes the checks",
+        "Secret {} still holds the disabled version {version}, since kvtls finds no earlier one that is enabled and passes the checks",
         quoted(secret)
     )]
     NoWayBack { secret: String, version: String },
@@ -46,15 +46,9 @@ pub enum VersionProblem {
         command: Option<Command>,
     },
     #[error(
-        "Secret {} follows the cluster's pin of {} ({command}), though the Secrets that were pinned then rotate again",
-        quoted(secret),
-        quoted(certificate)
+        "no new Secret is filled while the rollout record, which may hold a rollback, cannot be read: {0}"
     )]
-    PinForgotten {
-        secret: String,
-        certificate: String,
-        command: Command,
-    },
+    RecordUnreadable(String),
 }
 
 /// Why a pin or an approval cannot be followed.
@@ -82,7 +76,7 @@ impl VersionProblem {
             Self::PinEnded { .. } => Reason::CertificateExpiring,
             Self::NoWayBack { .. } => Reason::CertificateUnavailable,
             Self::PinLacksHosts { .. } => Reason::HostNotCovered,
-            Self::PinForgotten { .. } => Reason::PinForgotten,
+            Self::RecordUnreadable(_) => Reason::CertificateUnavailable,
         }
     }
 
@@ -96,9 +90,7 @@ impl VersionProblem {
             Self::PinLacksHosts { .. } => {
                 "run kvtls resume once the newest version is good, or give those hosts another source"
             }
-            Self::PinForgotten { .. } => {
-                "end it with kvtls resume --certificate and -A, from a kvtls as new as the operator"
-            }
+            Self::RecordUnreadable(_) => "have the platform team run kvtls doctor, and mend that",
             Self::PinEnded { .. } => "check the version that has taken over, with kvtls history",
             Self::NoWayBack { .. } => {
                 "upload a new version, or choose one with kvtls rollback --to"

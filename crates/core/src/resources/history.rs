@@ -1,4 +1,4 @@
-//! `kvtls.dev/history`: the last few versions that a Secret held, in the order in which it first held them.
+//! `kvtls.dev/history`: the last few versions that a Secret held, oldest first.
 
 use std::sync::{Arc, LazyLock};
 
@@ -25,16 +25,22 @@ pub struct Entry {
     pub of: Arc<Description>,
     /// When the Secret first held it. That is unknown for one from before the history began.
     pub since: Option<Timestamp>,
-    /// The Secret left it for an earlier one, so no rollback returns to it.
+    /// A person took the Secret from it to an earlier one. It stays out until someone names it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rolled_back: bool,
+    /// It was disabled, or no host could move to it. No rollback leads to it, but a rotation may.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skipped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Description {
     pub source: String,
     pub version: String,
-    /// Release 0.2.0 did not record it.
+    /// By the vault's clock. Formats 1 to 3 did not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created: Option<Timestamp>,
+    /// Format 2 did not have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starts: Option<Timestamp>,
     pub expires: Option<Timestamp>,
@@ -49,8 +55,31 @@ impl Entry {
             of: DESCRIPTIONS.intern(of),
             since,
             rolled_back: false,
+            skipped: false,
         }
     }
+
+    fn is_a_way_back(&self) -> bool {
+        !self.rolled_back && !self.skipped
+    }
+
+    /// A tie counts as earlier, since it is the newest version that a Secret usually comes from.
+    fn is_no_later_than(&self, other: &Self) -> bool {
+        let (this, other) = (&self.of, &other.of);
+        this.source == other.source
+            && match this.created.zip(other.created) {
+                Some((this, other)) => this <= other,
+                None => other.starts.is_none() || this.starts <= other.starts,
+            }
+    }
+}
+
+/// How a Secret comes to a version.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrival {
+    AtTheNewest,
+    ByAPin,
+    ByRotation,
 }
 
 impl History {
@@ -83,37 +112,60 @@ impl History {
     /// Where a rollback from this version may lead, nearest first.
     pub fn before(&self, source: &str, version: &str) -> Vec<&Entry> {
         let earlier = &self.0[..self.position(source, version).unwrap_or(0)];
-        let is_a_way_back = |entry: &&Entry| entry.of.source == source && !entry.rolled_back;
+        let is_a_way_back = |entry: &&Entry| entry.of.source == source && entry.is_a_way_back();
         earlier.iter().rev().filter(is_a_way_back).collect()
     }
 
+    pub fn has_rolled_back(&self, source: &str, version: &str) -> bool {
+        self.find(source, version)
+            .is_some_and(|entry| entry.rolled_back)
+    }
+
     /// Once the Secret holds this version. One that it held before keeps its place and its date.
-    pub fn with(&self, entry: Entry) -> Self {
+    pub fn with(&self, entry: Entry, arrival: Arrival) -> Self {
         let mut entries = self.0.to_vec();
-        match self.position(&entry.of.source, &entry.of.version) {
-            Some(at) => {
-                entries[at].rolled_back = false;
-                for later in &mut entries[at + 1..] {
-                    later.rolled_back |= later.of.source == entry.of.source;
-                }
+        let source = &entry.of.source;
+        let at = self.position(source, &entry.of.version).unwrap_or_else(|| {
+            let is_later =
+                |other: &Entry| arrival != Arrival::AtTheNewest && entry.is_no_later_than(other);
+            let at = entries.iter().position(is_later).unwrap_or(entries.len());
+            entries.insert(at, entry.clone());
+            at
+        });
+        (entries[at].rolled_back, entries[at].skipped) = (false, false);
+        for later in &mut entries[at + 1..] {
+            if later.of.source == *source && later.is_a_way_back() {
+                later.rolled_back = arrival == Arrival::ByAPin;
+                later.skipped = !later.rolled_back;
             }
-            None => entries.push(entry),
         }
-        // The oldest goes, unless a run of rollbacks has left it as the only way back.
-        if entries.len() > MAX_ENTRIES {
-            let mut older = entries[..MAX_ENTRIES - 1].iter();
-            let is_only_way_back = older.clone().skip(1).all(|entry| entry.rolled_back);
-            let dropped = older.position(|entry| entry.rolled_back || !is_only_way_back);
+        // The oldest goes, unless it is the present one, or a run of rollbacks has left it as the only way back.
+        while entries.len() > MAX_ENTRIES {
+            let is_needed = |entry: &Entry| entry.is_a_way_back();
+            let is_only_way_back = !entries[1..MAX_ENTRIES - 1].iter().any(is_needed);
+            let is_spared = |other: &Entry| {
+                other.of.version == entry.of.version || is_only_way_back && is_needed(other)
+            };
+            let dropped = entries.iter().position(|other| !is_spared(other));
             entries.remove(dropped.unwrap_or(0));
         }
         Self(entries.into())
     }
 
-    pub fn with_rolled_back(mut self, source: &str, version: &str) -> Self {
+    pub fn with_skipped(mut self, source: &str, version: &str) -> Self {
         if let Some(at) = self.position(source, version) {
-            self.0[at].rolled_back = true;
+            self.0[at].skipped = true;
         }
         self
+    }
+
+    /// With the versions that another Secret was rolled back from.
+    pub fn with_the_rollbacks_of(&self, other: &Self) -> Self {
+        let is_news = |entry: &&Entry| {
+            entry.rolled_back && self.find(&entry.of.source, &entry.of.version).is_none()
+        };
+        let entries = self.0.iter().chain(other.0.iter().filter(is_news));
+        Self(entries.cloned().collect())
     }
 
     fn position(&self, source: &str, version: &str) -> Option<usize> {
@@ -130,6 +182,7 @@ mod tests {
     /// A letter is a version. Capitals are those of another URI.
     fn entry(letter: char) -> Entry {
         let of = Description {
+            created: None,
             starts: None,
             source: letter.is_uppercase().to_string(),
             version: letter.to_string().repeat(32),
@@ -142,7 +195,7 @@ mod tests {
 
     fn after(served: &str) -> History {
         served.chars().fold(History::default(), |history, letter| {
-            history.with(entry(letter))
+            history.with(entry(letter), Arrival::AtTheNewest)
         })
     }
 

@@ -2,11 +2,16 @@
 
 use std::sync::{Arc, LazyLock};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{History, Metadata, Revoked};
+use super::{History, Metadata, Revoked, history::Entry};
 use crate::{
-    annotations as key, rollout::Command, source::CertificateUri, text, weak_map::Interned,
+    annotations as key,
+    rollout::{Action, Command},
+    source::CertificateUri,
+    text,
+    weak_map::Interned,
 };
 
 static SOURCES: LazyLock<Interned<String>> = LazyLock::new(Interned::default);
@@ -101,6 +106,35 @@ impl Versions {
                 && self.pin.is_some()
                 && command.version.as_deref() == self.pin.as_deref()
         })
+    }
+
+    /// When the last command about it was run.
+    pub fn told_at(&self) -> Option<Timestamp> {
+        Some(self.command.as_ref()?.at)
+    }
+
+    /// Whether a person has ever said anything about its versions.
+    pub fn has_been_told(&self) -> bool {
+        self.pin.is_some()
+            || self.approval.is_some()
+            || self.command.is_some()
+            || self.history.entries().iter().any(|entry| entry.rolled_back)
+    }
+
+    /// Whether it is pinned by a rollback, though a pause may have come since.
+    pub fn is_rolled_back(&self) -> bool {
+        let last = self.history.entries().last();
+        let by_command = |command: &Command| command.action == Action::Rollback;
+        self.pinned_by().is_some_and(by_command)
+            || self.holds_its_pin() && last.is_some_and(|entry| entry.rolled_back)
+    }
+
+    /// The versions that it could go back to, nearest first.
+    pub fn ways_back(&self) -> impl Iterator<Item = &Entry> {
+        let own = self.source.as_ref().zip(self.present.as_ref());
+        own.into_iter()
+            .flat_map(|(source, present)| self.history.before(source, present))
+            .filter(|entry| !self.revoked.has_version(&entry.of.version))
     }
 
     /// Sets each annotation that differs from what is `stored`, as a merge patch does.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -10,6 +10,7 @@ use crate::text;
 
 /// In bytes.
 pub const MAX_REASON: usize = 200;
+const MAX_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 // Clusters store it: add fields, but never rename one. The comments are what `kubectl explain` prints.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -44,7 +45,7 @@ pub struct Command {
     /// The user gave the version, with --to.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub named: bool,
-    /// The Secret was made later, and took the pin from the rollout record.
+    /// It was run with -A, and the Secret took it from the rollout record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,
 }
@@ -78,6 +79,18 @@ impl Command {
         Self {
             version: version.map(str::to_owned),
             ..self.clone()
+        }
+    }
+
+    /// A Secret follows only a command that is later than its last, so no clock that is a little ahead may hide this
+    /// one. Anyone can write a date on a Secret, and one that is far ahead counts for nothing.
+    pub fn after(self, earlier: impl IntoIterator<Item = Timestamp>) -> Self {
+        let is_credible = |at: &Timestamp| at.duration_since(self.at) < MAX_SKEW;
+        let latest = earlier.into_iter().filter(is_credible).max();
+        let next = latest.map(|latest| latest + SignedDuration::from_millis(1));
+        Self {
+            at: self.at.max(next.unwrap_or(self.at)),
+            ..self
         }
     }
 

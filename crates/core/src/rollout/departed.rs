@@ -1,11 +1,13 @@
-//! The pins and approvals of Secrets that have just been deleted, for when an object is deleted and created again.
+//! What Secrets that have just been deleted were told, for when an object is deleted and created again.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Wish, WishKind};
-use crate::key::Key;
+use crate::{key::Key, resources::Versions};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
 const MAX_PER_NAMESPACE: usize = 200;
@@ -14,11 +16,10 @@ const MAX_PER_NAMESPACE: usize = 200;
 #[derive(Default)]
 pub(super) struct Departed(HashMap<String, VecDeque<Departure>>);
 
-#[derive(Clone)]
 pub(super) struct Departure {
     pub secret: Key,
     pub certificate: String,
-    pub wish: Wish,
+    pub versions: Arc<Versions>,
     pub at: Timestamp,
 }
 
@@ -29,7 +30,7 @@ impl Departed {
         if let Some(list) = self.0.get_mut(namespace) {
             list.retain(|earlier| earlier.secret != departure.secret);
         }
-        if departure.wish.kind == WishKind::Rotation {
+        if !departure.versions.has_been_told() {
             return;
         }
         self.0.retain(|_, list| !list.back().is_none_or(is_spent));
@@ -67,16 +68,15 @@ mod tests {
 
     const START: Timestamp = Timestamp::UNIX_EPOCH;
 
-    fn departure(namespace: &str, name: &str, kind: WishKind) -> Departure {
-        let wish = Wish {
-            kind,
-            version: "a".repeat(32),
-            command: None,
+    fn departure(namespace: &str, name: &str, is_pinned: bool) -> Departure {
+        let versions = Versions {
+            pin: is_pinned.then(|| "a".repeat(32).into()),
+            ..Versions::default()
         };
         Departure {
             secret: Key::new(namespace, name),
             certificate: "shop/web".to_owned(),
-            wish,
+            versions: versions.into(),
             at: START,
         }
     }
@@ -84,9 +84,9 @@ mod tests {
     #[test]
     fn a_pin_is_kept_for_an_hour_whatever_other_namespaces_delete() {
         let mut departed = Departed::default();
-        departed.note(departure("shop", "web", WishKind::Pin));
+        departed.note(departure("shop", "web", true));
         for number in 0..1000 {
-            departed.note(departure("busy", &number.to_string(), WishKind::Pin));
+            departed.note(departure("busy", &number.to_string(), true));
         }
         assert_eq!(departed.0["busy"].len(), MAX_PER_NAMESPACE);
         let web = Key::new("shop", "web");
@@ -98,7 +98,7 @@ mod tests {
             let now = START + SignedDuration::from_mins(minutes);
             assert_eq!(departed.find(&web, certificate, now).is_some(), is_found);
         }
-        departed.note(departure("shop", "web", WishKind::Rotation));
+        departed.note(departure("shop", "web", false));
         assert!(departed.find(&web, "shop/web", START).is_none());
     }
 }

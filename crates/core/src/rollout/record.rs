@@ -1,41 +1,41 @@
 //! The rollout record: one ConfigMap for each installation. docs/configuration.md has its format.
 //!
-//! People write pins and approvals, and the operator the last good versions. Each has a key of its own, so no writer
-//! undoes another, and a damaged value costs only itself.
+//! Each part of a certificate's entry has a key of its own, so no writer undoes another.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Action, Command, succession::Succession};
+use super::{Command, Known, Proposal, Rollout, certificate::MAX_VERSIONS};
 use crate::{
     annotations,
     resources::{Ownership, Untyped},
     source::CertificateUri,
-    text::quoted,
 };
 
 const PIN: &str = "pin";
+const REQUEST: &str = "request";
+const VERSIONS: &str = "versions";
+/// These two are format 3's. The first write replaces them.
 const APPROVAL: &str = "approval";
 const LAST_GOOD: &str = "last-good";
+
 const MAX_COMMANDS: usize = 50;
-/// The operator's share of a ConfigMap's 1 MiB. The rest is left for pins.
+/// Of a ConfigMap's 1 MiB. The rest is left for commands.
 const MAX_BYTES: usize = 600 << 10;
-const MAX_PER_NAMESPACE: usize = 100;
 
 /// Its maps are by `vault/name`.
 #[derive(Clone, Default)]
 pub struct RolloutRecord {
-    pub pins: BTreeMap<String, Command>,
-    pub(super) approvals: BTreeMap<String, Command>,
-    pub(super) successions: BTreeMap<String, Succession>,
-    /// The latest commands with `-A`, oldest first.
+    pub certificates: BTreeMap<String, Rollout>,
+    /// The latest commands with `-A` that were carried out, oldest first.
     pub commands: Vec<ClusterCommand>,
-    /// The keys whose values cannot be read, and are ignored.
-    pub damaged: Vec<String>,
+    /// A key of that certificate's whose value cannot be read.
+    pub damaged: BTreeMap<String, String>,
     /// `None` when the ConfigMap does not exist.
     pub resource_version: Option<String>,
+    data: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -43,6 +43,21 @@ pub struct ClusterCommand {
     pub certificate: String,
     #[serde(flatten)]
     pub command: Command,
+}
+
+/// What has become of a proposal.
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    Pending,
+    Accepted(Command),
+    Refused(String),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LastGood {
+    versions: Vec<String>,
+    last_good: usize,
 }
 
 impl RolloutRecord {
@@ -71,166 +86,186 @@ impl RolloutRecord {
                 annotations::MANAGED_BY_US
             ));
         }
+        let commands = metadata.annotation(annotations::COMMANDS);
         let mut record = Self {
             resource_version: Some(metadata.resource_version.clone()),
+            commands: commands.and_then(parse).unwrap_or_default(),
+            data: BTreeMap::deserialize(data).unwrap_or_default(),
             ..Self::default()
         };
-        for (key, value) in data.as_object().into_iter().flatten() {
-            if record
-                .add(key, value.as_str().unwrap_or_default())
-                .is_none()
-            {
-                record.damaged.push(key.clone());
+        record.data.retain(|key, _| certificate_in(key).is_some());
+        for certificate in record.data.keys().filter_map(|key| certificate_in(key)) {
+            match record.entry(&certificate) {
+                Ok(rollout) => _ = record.certificates.insert(certificate, rollout),
+                Err(key) => _ = record.damaged.insert(certificate, key),
             }
-        }
-        match metadata
-            .annotation(annotations::COMMANDS)
-            .map(serde_json::from_str)
-        {
-            Some(Ok(commands)) => record.commands = commands,
-            Some(Err(_)) => record.damaged.push(annotations::COMMANDS.to_owned()),
-            None => {}
         }
         Ok(record)
     }
 
-    fn add(&mut self, key: &str, value: &str) -> Option<()> {
-        let [vault, name, part] = Vec::from_iter(key.split('.'))[..] else {
-            return None;
+    /// The error is a damaged key. Where that could hide no rollback, it is passed over.
+    fn entry(&self, certificate: &str) -> Result<Rollout, String> {
+        let text = |part| self.data.get(&key(certificate, part)).map(String::as_str);
+        let damaged = |part| key(certificate, part);
+        let command = match text(PIN).map(parse::<Command>) {
+            None => None,
+            Some(Some(command)) if command.version.as_deref().is_none_or(is_id) => Some(command),
+            Some(_) => return Err(damaged(PIN)),
         };
-        let certificate = format!("{vault}/{name}");
-        let is_id = |id: &str| CertificateUri::is_version(id) && id == id.to_ascii_lowercase();
-        let command = || {
-            serde_json::from_str(value)
-                .ok()
-                .filter(|command: &Command| command.version.as_deref().is_some_and(is_id))
+        let versions = match text(VERSIONS) {
+            Some(versions) => parse(versions).ok_or_else(|| damaged(VERSIONS))?,
+            None => of_format_3(
+                text(LAST_GOOD).and_then(parse),
+                [command.clone(), text(APPROVAL).and_then(parse)],
+            ),
         };
-        match part {
-            PIN => {
-                _ = self
-                    .pins
-                    .insert(certificate, command().filter(Command::pins)?)
-            }
-            APPROVAL => _ = self.approvals.insert(certificate, command()?),
-            LAST_GOOD => {
-                _ = self.successions.insert(
-                    certificate,
-                    serde_json::from_str(value)
-                        .ok()
-                        .filter(Succession::is_well_formed)?,
-                )
-            }
-            _ => return None,
+        if versions.len() > 2 * MAX_VERSIONS || !versions.iter().all(|known| is_id(&known.version))
+        {
+            return Err(damaged(text(VERSIONS).map_or(LAST_GOOD, |_| VERSIONS)));
         }
-        Some(())
+        Ok(Rollout {
+            command: command.map(Into::into),
+            proposal: text(REQUEST).and_then(parse),
+            versions,
+        })
     }
 
-    /// What to log about a record that has just been read in place of `before`.
-    pub fn complaint(&self, before: &Self) -> Option<String> {
-        if self.resource_version.is_none() && before.resource_version.is_some() {
-            return Some(format!(
-                "has been deleted, with {} pins: run kvtls pause -A again for each that should stand",
-                before.pins.len()
-            ));
+    /// The merge patch with which a command puts its proposal in, or takes it out again.
+    pub fn patch_for(&self, certificate: &str, proposal: Option<&Proposal>) -> Value {
+        let stored = proposal.map(|proposal| json!(proposal).to_string());
+        self.patch(json!({key(certificate, REQUEST): stored}))
+    }
+
+    /// The same proposal, later than every command so far.
+    pub fn dated(&self, proposal: &Proposal) -> Proposal {
+        let earlier = self.commands.iter().map(|logged| logged.command.at);
+        Proposal {
+            command: proposal.command.clone().after(earlier),
+            ..proposal.clone()
         }
-        let damaged = self
-            .damaged
-            .iter()
-            .find(|key| !before.damaged.contains(key))?;
-        Some(format!(
-            "has a damaged entry, {}, which is ignored: correct it or remove it",
-            quoted(damaged)
-        ))
     }
 
-    /// The merge patch for a command with `-A`. A `resume` has no version, and so removes the pin.
-    pub fn patch_for(&self, certificate: &str, command: &Command) -> Value {
-        let stored = command.version.as_ref().map(|_| json!(command).to_string());
-        let data = match command.action {
-            Action::Approve => json!({key(certificate, APPROVAL): stored}),
-            _ => json!({key(certificate, PIN): stored, key(certificate, APPROVAL): null}),
+    /// The proposal that is waiting, if it asks for the same. A second run of a command then waits for that one.
+    pub fn same_proposal(&self, certificate: &str, command: &Command) -> Option<&Proposal> {
+        let pending = self.certificates.get(certificate)?.pending()?;
+        let theirs = &pending.command;
+        (theirs.action == command.action && theirs.version == command.version).then_some(pending)
+    }
+
+    /// `None` if it has been withdrawn, or replaced by another.
+    pub fn progress(&self, certificate: &str, command: &Command) -> Option<Progress> {
+        let mut commands = self.commands.iter();
+        let is_it = |logged: &&ClusterCommand| {
+            logged.certificate == certificate && logged.command.at == command.at
         };
-        let mut commands = self.commands.clone();
-        commands.push(ClusterCommand {
-            certificate: certificate.to_owned(),
-            command: command.clone(),
-        });
-        let latest = &commands[commands.len().saturating_sub(MAX_COMMANDS)..];
-        let mut patch = self.patch(data);
-        patch["metadata"]["annotations"] =
-            json!({annotations::COMMANDS: json!(latest).to_string()});
-        patch
+        if let Some(logged) = commands.find(is_it) {
+            return Some(Progress::Accepted(logged.command.clone()));
+        }
+        let proposal = self.certificates.get(certificate)?.proposal.as_ref()?;
+        let refused = proposal.refused.clone();
+        (proposal.command.at == command.at)
+            .then(|| refused.map_or(Progress::Pending, Progress::Refused))
     }
 
-    /// The operator's merge patch, if anything differs. `spent` are the certificates whose approval is to go.
+    /// The operator's merge patch, if anything differs. Versions are stored in the order of `wanted` while they fit.
     pub(super) fn patch_to(
         &self,
-        wanted: Vec<(&str, &Succession)>,
-        spent: &[String],
+        wanted: &[(&str, &Rollout)],
+        carried_out: Vec<ClusterCommand>,
     ) -> Option<Value> {
-        let wanted = as_many_as_fit(wanted);
-        let mut data = serde_json::Map::new();
-        for key in self.damaged.iter().filter(|key| key.ends_with(LAST_GOOD)) {
-            data.insert(key.clone(), Value::Null);
-        }
-        for certificate in spent {
-            data.insert(key(certificate, APPROVAL), Value::Null);
-        }
-        for certificate in self
-            .successions
-            .keys()
-            .filter(|certificate| !wanted.contains_key(certificate.as_str()))
-        {
-            data.insert(key(certificate, LAST_GOOD), Value::Null);
-        }
-        for (certificate, succession) in wanted {
-            if self.successions.get(certificate) != Some(succession) {
-                data.insert(
-                    key(certificate, LAST_GOOD),
-                    json!(succession).to_string().into(),
-                );
+        let mut values = BTreeMap::new();
+        let mut size = 0;
+        for (certificate, rollout) in wanted {
+            let mut put = |part, value: Value| {
+                let (key, text) = (key(certificate, part), value.to_string());
+                size += key.len() + text.len();
+                if part != VERSIONS || size <= MAX_BYTES {
+                    values.insert(key, text);
+                }
+            };
+            if !rollout.versions.is_empty() {
+                put(VERSIONS, json!(rollout.versions));
+            }
+            if let Some(command) = &rollout.command {
+                put(PIN, json!(command));
+            }
+            if let Some(proposal) = &rollout.proposal {
+                put(REQUEST, json!(proposal));
             }
         }
-        (!data.is_empty()).then(|| self.patch(data.into()))
+        let mut data = serde_json::Map::new();
+        for key in self.data.keys().filter(|key| !values.contains_key(*key)) {
+            let is_damaged = |certificate: String| {
+                self.damaged.contains_key(&certificate)
+                    && wanted.iter().all(|(known, _)| *known != certificate)
+            };
+            if !certificate_in(key).is_some_and(is_damaged) {
+                data.insert(key.clone(), Value::Null);
+            }
+        }
+        values.retain(|key, text| self.data.get(key) != Some(text));
+        data.extend(values.into_iter().map(|(key, text)| (key, text.into())));
+        let mut patch = (!data.is_empty()).then(|| self.patch(data.into()))?;
+        if !carried_out.is_empty() {
+            let commands = [self.commands.clone(), carried_out].concat();
+            let latest = &commands[commands.len().saturating_sub(MAX_COMMANDS)..];
+            patch["metadata"]["annotations"] =
+                json!({annotations::COMMANDS: json!(latest).to_string()});
+        }
+        Some(patch)
     }
 
     fn patch(&self, data: Value) -> Value {
-        let mut patch = json!({"metadata": {"resourceVersion": self.resource_version}});
-        patch["data"] = data;
-        patch
+        json!({"metadata": {"resourceVersion": self.resource_version}, "data": data})
     }
+}
+
+fn of_format_3(last_good: Option<LastGood>, commands: [Option<Command>; 2]) -> Vec<Known> {
+    let known = |version, is_good| Known {
+        version,
+        good: is_good,
+        served: is_good,
+        ..Known::default()
+    };
+    let mut versions = Vec::new();
+    if let Some(LastGood {
+        versions: ids,
+        last_good,
+    }) = last_good
+    {
+        let ids = ids.into_iter().enumerate();
+        versions.extend(ids.map(|(at, id)| known(id, at <= last_good)));
+    }
+    let asked_for = commands.into_iter().filter_map(|command| command?.version);
+    for id in asked_for {
+        match versions.iter_mut().find(|known| known.version == id) {
+            Some(listed) => *listed = known(id, true),
+            None => versions.push(known(id, true)),
+        }
+    }
+    versions
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
+    serde_json::from_str(text).ok()
+}
+
+fn is_id(id: &str) -> bool {
+    CertificateUri::is_version(id) && id == id.to_ascii_lowercase()
 }
 
 fn key(certificate: &str, part: &str) -> String {
     format!("{}.{part}", certificate.replace('/', "."))
 }
 
-/// Each namespace's first entry goes in before any namespace's second, so that none can crowd out another.
-fn as_many_as_fit<'a>(
-    entries: Vec<(&'a str, &'a Succession)>,
-) -> BTreeMap<&'a str, &'a Succession> {
-    let mut counts = HashMap::<&str, usize>::new();
-    let mut ranked = Vec::new();
-    for (certificate, succession) in entries {
-        let mut rank = usize::MAX;
-        for namespace in succession.namespaces() {
-            let count = counts.entry(namespace).or_default();
-            rank = rank.min(*count);
-            *count += 1;
+/// `None` for a key that is not ours, which is left alone.
+fn certificate_in(key: &str) -> Option<String> {
+    match Vec::from_iter(key.split('.'))[..] {
+        [vault, name, PIN | REQUEST | VERSIONS | APPROVAL | LAST_GOOD] => {
+            Some(format!("{vault}/{name}"))
         }
-        ranked.push((rank, certificate, succession));
+        _ => None,
     }
-    ranked.sort_by_key(|(rank, ..)| *rank);
-    let mut size = 0;
-    let fitting = ranked
-        .into_iter()
-        .take_while(|(rank, certificate, succession)| {
-            size += key(certificate, LAST_GOOD).len() + json!(succession).to_string().len();
-            *rank < MAX_PER_NAMESPACE && size <= MAX_BYTES
-        });
-    fitting
-        .map(|(_, certificate, succession)| (certificate, succession))
-        .collect()
 }
 
 #[cfg(test)]
@@ -238,66 +273,81 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
+    use crate::rollout::{Rollouts, Sighting};
 
-    fn stored(data: &Value) -> RolloutRecord {
-        let mut map = RolloutRecord::empty("kvtls-rollout");
-        json_patch::merge(&mut map, data);
-        RolloutRecord::read(Some(&serde_json::from_value(map).unwrap())).unwrap()
+    fn id(letter: char) -> String {
+        letter.to_string().repeat(32)
     }
 
-    fn held_in(namespace: &str) -> Value {
-        json!({"versions": ["a".repeat(32), "b".repeat(32)], "lastGood": 0, "holders": [format!("{namespace}/tls")]})
+    fn record(data: &Value) -> RolloutRecord {
+        let mut map = RolloutRecord::empty("kvtls-rollout");
+        map["data"] = data.clone();
+        RolloutRecord::read(Some(&Deserialize::deserialize(&map).unwrap())).unwrap()
+    }
+
+    fn sighting(certificate: &str, letter: char, created: i64) -> Sighting {
+        let known = Known {
+            version: id(letter),
+            created: Timestamp::from_second(created).ok(),
+            good: true,
+            ..Known::default()
+        };
+        Sighting {
+            certificate: certificate.to_owned(),
+            versions: vec![known],
+            verdict: None,
+        }
     }
 
     #[test]
-    fn a_damaged_value_costs_only_itself() {
-        let pin = Command::new(Action::Pause, None, Timestamp::UNIX_EPOCH, None)
-            .about(Some(&"a".repeat(32)));
-        let sound = [
-            ("pin", json!(pin).to_string()),
-            ("last-good", held_in("shop").to_string()),
-        ];
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..2000 {
-            let (part, value) = &sound[random.usize(..2)];
-            let mut value = value.clone().into_bytes();
-            let at = random.usize(..value.len());
-            value[at] = random.choice(b"09a/\"{]x ".iter().copied()).unwrap();
-            let data = json!({"shop.web.pin": sound[0].1, format!("shop.other.{part}"): String::from_utf8(value).unwrap()});
-            let record = stored(&json!({"data": data}));
-            assert_eq!(record.pins["shop/web"], pin);
-            assert_eq!(
-                record.pins.len() + record.successions.len() + record.damaged.len(),
-                2
-            );
-            assert_eq!(
-                record.complaint(&RolloutRecord::default()).is_some(),
-                !record.damaged.is_empty()
-            );
+    fn a_damaged_value_costs_only_its_certificate_and_is_left_for_a_person_to_see() {
+        let sound = json!([{"version": id('a'), "good": true}]).to_string();
+        let bad_id = json!([{"version": "../other"}]).to_string();
+        for (key, value) in [
+            ("pin", "{"),
+            ("pin", "[]"),
+            ("versions", "7"),
+            ("versions", &bad_id),
+        ] {
+            let data = json!({format!("shop.web.{key}"): value, "shop.api.versions": sound, "a-note": "?"});
+            let mut rollouts = Rollouts::default();
+            rollouts.note_read(Ok(record(&data)));
+            rollouts.note(sighting("shop/web", 'b', 1));
             assert!(
-                record
-                    .pins
-                    .values()
-                    .all(|pin| CertificateUri::is_version(pin.version.as_ref().unwrap()))
+                rollouts.get("shop/web").is_err() && rollouts.get("shop/api").is_ok(),
+                "{value}"
             );
-            assert!(
-                record
-                    .successions
-                    .values()
-                    .all(|succession| succession.last_good(None).is_some())
+            assert!(rollouts.update(|_| true).is_none(), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_rollback_of_format_3_keeps_out_the_versions_that_existed_by_then() {
+        let pin = json!({"action": "rollback", "version": id('a'), "at": "1970-01-01T00:01:00Z"});
+        for (created, is_kept_out) in [(59, true), (61, false)] {
+            let mut rollouts = Rollouts::default();
+            rollouts.note_read(Ok(record(&json!({"shop.web.pin": pin.to_string()}))));
+            rollouts.note(sighting("shop/web", 'b', created));
+            assert_eq!(
+                rollouts.get("shop/web").unwrap().has_rolled_back(&id('b')),
+                is_kept_out
             );
         }
     }
 
     #[test]
-    fn one_namespace_cannot_crowd_out_another() {
-        let [busy, quiet]: [Succession; 2] =
-            ["busy", "quiet"].map(|namespace| serde_json::from_value(held_in(namespace)).unwrap());
-        let names: Vec<_> = (0..5000).map(|number| format!("aaa/{number}")).collect();
-        let mut entries: Vec<_> = names.iter().map(|name| (name.as_str(), &busy)).collect();
-        entries.push(("zzz/web", &quiet));
-        let record = stored(&RolloutRecord::default().patch_to(entries, &[]).unwrap());
-        assert_eq!(record.successions.len(), MAX_PER_NAMESPACE + 1);
-        assert_eq!(record.successions["zzz/web"], quiet);
+    fn any_number_of_certificates_fits_and_crowds_out_no_hold() {
+        let held = json!({"versions": [id('a'), id('b')], "lastGood": 0, "holders": []});
+        let mut rollouts = Rollouts::default();
+        rollouts.note_read(Ok(record(&json!({"zoo.web.last-good": held.to_string()}))));
+        (0..12_000).for_each(|number| rollouts.note(sighting(&format!("busy/{number}"), 'c', 1)));
+        let data = rollouts.update(|_| true).unwrap().patch["data"].take();
+        assert!(data.to_string().len() < 1 << 20 && data["busy.0.versions"].is_string());
+        assert_eq!(data.get("zoo.web.last-good"), Some(&Value::Null));
+        let stored = record(&json!({"zoo.web.versions": data["zoo.web.versions"]}));
+        assert_eq!(
+            Vec::from_iter(stored.certificates["zoo/web"].good_versions()),
+            [id('a')]
+        );
     }
 }

@@ -1,16 +1,18 @@
-//! What `pause`, `resume`, `rollback` and `approve` ask of each Secret, and which version they pick for all.
+//! What `pause`, `resume`, `rollback` and `approve` ask of each Secret, or with `-A` of the operator.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Command;
-use crate::{
-    annotations,
-    resources::{Versions, history::Entry},
-    source::CertificateUri,
-};
+use super::{Command, Proposal};
+use crate::{annotations, resources::Versions, source::CertificateUri};
+
+/// The operator reads each from the vault.
+pub const MAX_HINTS: usize = 4;
 
 /// One of the Secrets that a command is about.
 #[derive(Clone, Copy)]
@@ -64,91 +66,68 @@ impl Request {
     }
 }
 
+/// The merge patch that takes back a request which was not followed.
+pub fn annotations_as_they_were(before: &Versions) -> Value {
+    let command = before.command.as_ref();
+    json!({
+        annotations::PIN: before.pin,
+        annotations::APPROVE: before.approval,
+        annotations::LAST_COMMAND: command.map(|command| json!(command).to_string()),
+    })
+}
+
 impl Order {
-    /// The version that new Secrets are to get. Each namespace has one vote, whatever its Secrets say, and a tie picks none.
-    pub fn version_for_all(&self, secrets: &[Subject], now: Timestamp) -> Option<String> {
-        let secrets: Vec<_> = secrets
-            .iter()
-            .filter(|secret| secret.uri.version().is_none())
-            .copied()
-            .collect();
-        let winners = |vote: for<'a> fn(&Subject<'a>) -> Option<&'a str>| {
-            most_voted(
-                secrets
-                    .iter()
-                    .filter_map(|secret| Some((vote(secret)?, secret.namespace))),
-            )
-        };
-        let winners = match self {
-            Self::Resume => return None,
-            Self::RollbackTo(version) => return Some(version.clone()),
-            Self::Approve => winners(|secret| secret.versions.held.as_deref()),
-            Self::Pause => {
-                let mut winners = winners(|secret| secret.versions.present.as_deref());
-                if winners.len() > 1 {
-                    winners.retain(|version| {
-                        secrets
-                            .iter()
-                            .all(|secret| secret.versions.held.as_deref() != Some(version))
-                    });
-                }
-                winners
+    /// For a command with `-A`. The versions that most namespaces name come first, so that none can crowd them out.
+    pub fn proposal(&self, secrets: &[Subject], command: &Command) -> Proposal {
+        let mut namespaces = BTreeMap::<&str, BTreeSet<_>>::new();
+        for secret in secrets {
+            let hint = match self {
+                Self::Approve => secret.versions.held.as_deref(),
+                Self::Rollback => way_back(secret),
+                _ => None,
+            };
+            if let Some(hint) = hint {
+                namespaces.entry(hint).or_default().insert(secret.namespace);
             }
-            Self::Rollback => {
-                let mut winners = most_voted(ways_back(&secrets));
-                winners.retain(|version| !has_expired(version, &secrets, now));
-                winners
-            }
-        };
-        match winners[..] {
-            [version] => Some(version.to_owned()),
+        }
+        let mut hints = Vec::from_iter(namespaces.keys().map(ToString::to_string));
+        hints.sort_by_key(|hint| Reverse(namespaces[hint.as_str()].len()));
+        hints.truncate(MAX_HINTS);
+        let named = match self {
+            Self::RollbackTo(version) => Some(version.as_str()),
             _ => None,
+        };
+        Proposal {
+            command: command.about(named),
+            hints,
+            refused: None,
         }
     }
 
-    /// One step for each Secret, all of one certificate if this is a rollback. `for_all` is given with `-A`.
-    pub fn steps(&self, secrets: &[Subject], for_all: Option<&str>, now: Timestamp) -> Vec<Step> {
-        let each = |step: &dyn Fn(&Subject) -> Step| secrets.iter().map(step).collect();
-        match (self, for_all) {
-            (Self::Pause, _) => each(&pause),
-            (Self::Resume, _) => each(&resume),
-            (Self::Approve, _) => each(&approve),
-            (Self::RollbackTo(version), None) => each(&|secret| pin(secret, version)),
-            (Self::Rollback, None) => each_to_the_one_before(secrets, now),
-            (Self::Rollback | Self::RollbackTo(_), Some(version)) => {
-                let earlier = if *self == Self::Rollback {
-                    all_before(version, secrets)
-                } else {
-                    BTreeSet::new()
-                };
-                each(&|secret| match own_way_back(secret, version, &earlier) {
-                    _ if is_as_adopted(secret) => pause(secret),
-                    Some(own) if !has_expired(own, secrets, now) => pin(secret, own),
-                    _ => pin(secret, version),
-                })
-            }
-        }
+    /// One step for each Secret, all of one certificate if this is a rollback.
+    pub fn steps(&self, secrets: &[Subject], now: Timestamp) -> Vec<Step> {
+        let targets = secrets.iter().filter_map(way_back).collect();
+        let left = secrets.iter().flat_map(left_behind).collect();
+        let has_one_to_move = secrets.iter().any(|secret| secret.uri.version().is_none());
+        let step = |secret: &Subject| match self {
+            Self::Resume => resume(secret),
+            Self::Approve => approve(secret),
+            _ if secret.uri.version().is_none() => match self {
+                Self::RollbackTo(version) => pin(version),
+                Self::Rollback => roll_back(secret, &targets, &left, now),
+                _ => pause(secret),
+            },
+            _ if has_one_to_move || *self == Self::Pause => Step::Needless(URI_HAS_A_VERSION),
+            _ => Step::Impossible(URI_HAS_A_VERSION.to_owned()),
+        };
+        secrets.iter().map(step).collect()
     }
 }
 
-/// For a Secret that kept `version` out, the `earlier` one that it stayed on. Sending it forward could take its hosts down.
-fn own_way_back<'a>(
-    secret: &Subject<'a>,
-    version: &str,
-    earlier: &BTreeSet<&str>,
-) -> Option<&'a str> {
-    let present = secret.versions.present.as_deref()?;
-    if earlier.contains(present) {
-        return (!follows_the_vault(secret)).then_some(present);
-    }
-    let before = before(secret)?.of.version.as_str();
-    (entry(secret, version).is_none() && earlier.contains(before)).then_some(before)
-}
 fn pause(secret: &Subject) -> Step {
     match &secret.versions.present {
-        _ if secret.uri.version().is_some() => Step::Needless(URI_HAS_A_VERSION),
-        Some(present) => pin(secret, present),
-        None if is_as_adopted(secret) => pin(secret, annotations::PIN_AS_ADOPTED),
+        Some(present) => pin(present),
+        None if is_as_adopted(secret) => pin(annotations::PIN_AS_ADOPTED),
         None => Step::Impossible("does not say which version it holds".to_owned()),
     }
 }
@@ -167,170 +146,64 @@ fn approve(secret: &Subject) -> Step {
     }
 }
 
-fn pin(secret: &Subject, version: &str) -> Step {
-    match secret.uri.version() {
-        Some(_) => Step::Impossible(URI_HAS_A_VERSION.to_owned()),
-        None => Step::Ask(Request::Pin(version.to_owned())),
+fn pin(version: &str) -> Step {
+    Step::Ask(Request::Pin(version.to_owned()))
+}
+
+/// `targets` are the ways back of all the Secrets that the command is about, and `left` the versions after those.
+fn roll_back(
+    secret: &Subject,
+    targets: &BTreeSet<&str>,
+    left: &BTreeSet<&str>,
+    now: Timestamp,
+) -> Step {
+    let versions = secret.versions;
+    // It never got the bad version: it was paused during a canary, or held that version back.
+    let never_got_it =
+        |present: &str| !left.is_empty() && !left.contains(present) || targets.contains(present);
+    if is_as_adopted(secret) || versions.present.as_deref().is_some_and(never_got_it) {
+        return pause(secret);
+    }
+    // One that was made after the bad upload has no version before, and goes where the others go.
+    let only_target = targets.first().copied().filter(|_| targets.len() == 1);
+    let Some(target) = way_back(secret).or(only_target) else {
+        let why = "has no earlier version in its history, so name one from the vault with --to";
+        return Step::Impossible(why.to_owned());
+    };
+    let entry = versions.history.find(secret.uri.as_str(), target);
+    match entry.and_then(|entry| entry.of.expires) {
+        Some(expiry) if expiry <= now => Step::Impossible(format!(
+            "held version {} before, which has expired",
+            abbreviated(target)
+        )),
+        _ => pin(target),
     }
 }
 
-fn each_to_the_one_before(secrets: &[Subject], now: Timestamp) -> Vec<Step> {
-    let in_use = in_use(secrets);
-    let targets: HashMap<_, _> = secrets
-        .iter()
-        .filter_map(|secret| rolled_back_ahead_of(secret, &in_use).or(before(secret)))
-        .map(|entry| (entry.of.version.as_str(), entry))
-        .collect();
-    let only_target = targets
-        .values()
-        .next()
-        .copied()
-        .filter(|_| targets.len() == 1);
-    let step = |secret: &Subject| {
-        // It never got the bad version: it was paused during a canary, or held that version back.
-        let present = secret.versions.present.as_deref();
-        if is_as_adopted(secret) || present.is_some_and(|present| targets.contains_key(present)) {
-            return pause(secret);
-        }
-        // One that was made after the bad upload has no version before, and goes where the others go.
-        match before(secret).or(only_target) {
-            Some(entry) if entry.of.expires.is_some_and(|expiry| expiry <= now) => {
-                Step::Impossible(format!(
-                    "held version {} before, which has expired",
-                    abbreviated(&entry.of.version)
-                ))
-            }
-            Some(entry) => pin(secret, &entry.of.version),
-            None => Step::Impossible(
-                "has no earlier version in its history, so name one from the vault with --to"
-                    .to_owned(),
-            ),
-        }
-    };
-    secrets.iter().map(step).collect()
-}
-
-/// The version that each Secret would go back to, with its namespace.
-fn ways_back<'a>(secrets: &[Subject<'a>]) -> Vec<(&'a str, &'a str)> {
-    let in_use = in_use(secrets);
-    let targets_of = |is_asked: fn(&Subject) -> bool| -> BTreeSet<_> {
-        secrets
-            .iter()
-            .filter(|secret| is_asked(secret))
-            .filter_map(before)
-            .map(|entry| entry.of.version.as_str())
-            .collect()
-    };
-    // A pinned Secret can claim to be past any version. The operator keeps one that follows the vault on the newest.
-    let (of_followers, of_all) = (targets_of(follows_the_vault), targets_of(|_| true));
-    let vote = |secret: &Subject<'a>| {
-        let present = secret.versions.present.as_deref()?;
-        let targets = if follows_the_vault(secret) {
-            &of_followers
-        } else {
-            &of_all
-        };
-        let version =
-            if targets.contains(present) || rolled_back_ahead_of(secret, &in_use).is_some() {
-                present
-            } else {
-                &before(secret)?.of.version
-            };
-        Some((version, secret.namespace))
-    };
-    secrets.iter().filter_map(vote).collect()
-}
-
-/// Of pairs of a version and a namespace.
-fn most_voted<'a>(votes: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<&'a str> {
-    let mut voters = BTreeMap::<_, BTreeSet<_>>::new();
-    for (version, namespace) in votes {
-        voters.entry(version).or_default().insert(namespace);
+/// Where a rollback is in force it is that one's version, so a repeat goes no further.
+fn way_back<'a>(secret: &Subject<'a>) -> Option<&'a str> {
+    let versions = secret.versions;
+    if is_as_adopted(secret) {
+        None
+    } else if versions.is_rolled_back() {
+        versions.pin.as_deref()
+    } else {
+        Some(&versions.ways_back().next()?.of.version)
     }
-    let most = voters.values().map(BTreeSet::len).max();
-    voters
-        .into_iter()
-        .filter(|(_, voters)| Some(voters.len()) == most)
-        .map(|(version, _)| version)
-        .collect()
 }
 
-fn has_expired(version: &str, secrets: &[Subject], now: Timestamp) -> bool {
-    let mut expiries = secrets
-        .iter()
-        .filter_map(|secret| entry(secret, version)?.of.expires)
-        .peekable();
-    expiries.peek().is_some() && expiries.all(|expiry| expiry <= now)
-}
-
-fn follows_the_vault(secret: &Subject) -> bool {
-    secret.versions.pin.is_none() && secret.versions.held.is_none()
+fn left_behind<'a>(secret: &Subject<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let target = way_back(secret);
+    let entries = secret.versions.history.entries().iter();
+    let versions = entries.map(|entry| entry.of.version.as_str());
+    versions
+        .skip_while(move |version| Some(*version) != target)
+        .skip(1)
 }
 
 /// It was adopted, and has yet to be filled from the vault.
 fn is_as_adopted(secret: &Subject) -> bool {
     secret.versions.source.is_none()
-}
-
-fn in_use<'a>(secrets: &[Subject<'a>]) -> BTreeSet<&'a str> {
-    secrets
-        .iter()
-        .filter_map(|secret| secret.versions.present.as_deref())
-        .collect()
-}
-
-/// Its present version, if it was rolled back from one that others still hold. They are to join it.
-fn rolled_back_ahead_of<'a>(secret: &Subject<'a>, in_use: &BTreeSet<&str>) -> Option<&'a Entry> {
-    let mut held_by_others = in_use.iter().filter_map(|version| entry(secret, version));
-    if !secret.versions.holds_its_pin() || !held_by_others.any(|entry| entry.rolled_back) {
-        return None;
-    }
-    entry(secret, secret.versions.present.as_ref()?)
-}
-
-fn entry<'a>(secret: &Subject<'a>, version: &str) -> Option<&'a Entry> {
-    secret
-        .versions
-        .history
-        .find(secret.versions.source.as_ref()?, version)
-}
-
-fn before<'a>(secret: &Subject<'a>) -> Option<&'a Entry> {
-    let versions = secret.versions;
-    versions
-        .history
-        .before(versions.source.as_ref()?, versions.present.as_ref()?)
-        .into_iter()
-        .find(|entry| !versions.revoked.has_version(&entry.of.version))
-}
-
-/// The versions that came before this one. A history has them in the order in which its Secret held them, which a pin can
-/// reverse, so where histories disagree each namespace has one vote.
-fn all_before<'a>(version: &str, secrets: &[Subject<'a>]) -> BTreeSet<&'a str> {
-    let namespaces_that_had = |first: &str, then: &str| {
-        let agreeing = secrets
-            .iter()
-            .filter(|secret| held_before(secret, then).contains(&first));
-        BTreeSet::from_iter(agreeing.map(|secret| secret.namespace)).len()
-    };
-    let mut earlier: BTreeSet<_> = secrets
-        .iter()
-        .flat_map(|secret| held_before(secret, version))
-        .collect();
-    earlier
-        .retain(|other| namespaces_that_had(other, version) > namespaces_that_had(version, other));
-    earlier
-}
-
-fn held_before<'a>(secret: &Subject<'a>, version: &str) -> Vec<&'a str> {
-    let Some(source) = &secret.versions.source else {
-        return Vec::new();
-    };
-    let entries = secret.versions.history.before(source, version);
-    entries
-        .iter()
-        .map(|entry| entry.of.version.as_str())
-        .collect()
 }
 
 /// The start of an id, which `rollback --to` takes too.
@@ -376,90 +249,52 @@ mod tests {
         Versions::read(&serde_json::from_value(json!({"annotations": annotations})).unwrap())
     }
 
-    /// The letter that each Secret is pinned to, each in a namespace of its own, and then the one for new Secrets.
-    fn outcome(order: &Order, stories: &str, is_for_all: bool) -> String {
+    /// docs/versions.md, "Rolling back". A dash is a Secret that cannot go back, and `_` one as it was adopted.
+    #[test]
+    fn a_rollback_brings_the_secrets_to_the_version_before_the_bad_one_and_no_further() {
         let uri = CertificateUri::recorded(WEB).unwrap();
-        let all: Vec<_> = stories
-            .split(' ')
-            .enumerate()
-            .map(|(at, story)| (at.to_string(), versions(story)))
-            .collect();
-        let secrets: Vec<_> = all
-            .iter()
-            .map(|(namespace, versions)| Subject {
+        for (stories, pins, hints) in [
+            ("ab", "a", "a"),
+            ("abc abc", "bb", "b"),
+            ("abc abc ab", "bbb", "ba"),
+            ("abc c", "bb", "b"),
+            ("abc a/c", "ba", "b"),
+            ("abc ac", "ba", "ab"),
+            ("abc ac c", "ba-", "ab"),
+            ("abC abc", "bb", "b"),
+            ("abC c", "bb", "b"),
+            ("abC", "b", "b"),
+            ("aBC", "a", "a"),
+            ("ab _", "a_", "a"),
+            ("c", "-", ""),
+            ("xc", "-", "x"),
+            ("abc abc azc", "bbz", "bz"),
+        ] {
+            let all = stories.split(' ').enumerate();
+            let all = Vec::from_iter(all.map(|(at, story)| (at.to_string(), versions(story))));
+            let secrets = Vec::from_iter(all.iter().map(|(namespace, versions)| Subject {
                 namespace,
                 uri: &uri,
                 versions,
-            })
-            .collect();
-        let for_all = order.version_for_all(&secrets, NOW).filter(|_| is_for_all);
-        let letter = |step| match step {
-            Step::Ask(Request::Pin(version)) if version == annotations::PIN_AS_ADOPTED => {
-                "_".to_owned()
-            }
-            Step::Ask(Request::Pin(version)) => version[..1].to_owned(),
-            _ => "-".to_owned(),
-        };
-        let letters = String::from_iter(
-            order
-                .steps(&secrets, for_all.as_deref(), NOW)
-                .into_iter()
-                .map(letter),
-        );
-        for_all.map_or(letters.clone(), |version| {
-            format!("{letters} {}", &version[..1])
-        })
-    }
-
-    /// docs/versions.md, "Which version a rollback picks". A dash is a Secret that cannot go back, and `_` one as it was adopted.
-    #[test]
-    fn a_rollback_brings_all_secrets_to_the_version_before_the_bad_one() {
-        for (stories, in_a_namespace, with_all) in [
-            ("ab", "a", "a a"),
-            ("abc abc", "bb", "bb b"),
-            ("abc ab", "bb", "bb b"),
-            ("abc ab ab", "bbb", "bbb b"),
-            ("abc c", "bb", "bb b"),
-            ("abc ab! c", "bb-", "bbb b"),
-            ("abc abc ac", "bba", "bba b"),
-            ("abc abc a/c", "bbb", "bba b"),
-            ("abc ac", "ba", "ba"),
-            ("abc ac c", "ba-", "ba-"),
-            ("abC abc", "bb", "bb b"),
-            ("abC c", "bb", "bb b"),
-            ("abC", "a", "a a"),
-            ("ab _", "a_", "a_ a"),
-            ("c", "-", "-"),
-            ("xc", "-", "-"),
-            // The last has forged its history: to send the others somewhere else, and then to keep them where they are.
-            ("abc abc azc", "bbz", "bbb b"),
-            ("abc abc cz!", "ccc", "bbb b"),
-            // The last was made after the bad upload and then pinned, so its history has the order reversed.
-            ("abc abc abc! cb!", "cccb", "bbbb b"),
-        ] {
+            }));
+            let letter = |step| match step {
+                Step::Ask(Request::Pin(version)) if version == annotations::PIN_AS_ADOPTED => '_',
+                Step::Ask(Request::Pin(version)) => version.chars().next().unwrap(),
+                _ => '-',
+            };
+            let steps = Order::Rollback.steps(&secrets, NOW);
             assert_eq!(
-                outcome(&Order::Rollback, stories, false),
-                in_a_namespace,
+                String::from_iter(steps.into_iter().map(letter)),
+                pins,
                 "{stories}"
             );
+            let command = Command::new(crate::rollout::Action::Rollback, None, NOW, None);
+            let proposed = Order::Rollback.proposal(&secrets, &command).hints;
             assert_eq!(
-                outcome(&Order::Rollback, stories, true),
-                with_all,
+                String::from_iter(proposed.iter().map(|id| &id[..1])),
+                hints,
                 "{stories}"
             );
-        }
-    }
-
-    #[test]
-    fn a_pause_moves_no_secret_and_gives_new_ones_what_most_namespaces_have() {
-        for (stories, expected) in [
-            ("a/b a/b", "aa a"),
-            ("a/b ab", "ab a"),
-            ("z/b ab ab", "zbb b"),
-            ("a ab", "ab"),
-            ("_ a", "_a a"),
-        ] {
-            assert_eq!(outcome(&Order::Pause, stories, true), expected, "{stories}");
         }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kvtls_core::{
     key::Key,
     resources::{Object, Secret, UnopenedSecret},
-    rollout::{ManagedSecrets, RolloutRecord, SecretIndex},
+    rollout::{RolloutRecord, SecretIndex},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ pub struct Stored<T> {
 pub struct Cluster {
     pub objects: BTreeMap<Name, Stored<Object>>,
     secrets: BTreeMap<Key, Stored<Secret>>,
-    index: SecretIndex,
+    pub index: SecretIndex,
     record: Option<Value>,
 }
 
@@ -52,7 +52,7 @@ impl Cluster {
         let read = Arc::new(UnopenedSecret::deserialize(&json).unwrap().open());
         self.index.update(
             key,
-            old.as_ref().map(|old| &*old.versions),
+            old.as_ref().map(|old| &old.versions),
             Some(&read.versions),
             now,
         );
@@ -89,20 +89,14 @@ impl Cluster {
             patch,
         );
     }
-}
 
-impl ManagedSecrets for Cluster {
-    fn search<R>(&self, question: impl FnOnce(&SecretIndex) -> R) -> R {
-        question(&self.index)
-    }
-
-    fn stored(&self, key: &Key) -> Option<Arc<Secret>> {
-        self.secret(key).cloned()
-    }
-
-    fn is_in_use(&self, secret: &Secret, _: &str) -> bool {
-        let is_its_owner =
-            |object: &Stored<Object>| secret.ownership.owner.as_ref() == Some(&object.read.id);
-        self.objects.values().any(is_its_owner)
+    /// Whether its owner exists.
+    pub fn is_in_use(&self, key: &Key) -> bool {
+        let owner = self
+            .secret(key)
+            .and_then(|secret| secret.ownership.owner.as_ref());
+        self.objects
+            .values()
+            .any(|object| owner == Some(&object.read.id))
     }
 }

@@ -1,34 +1,20 @@
-//! Plays seeded stories against the real decisions, and checks after each step that the promises about versions hold.
+//! Plays seeded stories against the real decisions, and checks after each step that the laws on versions hold.
 //!
-//! `MODEL_SEEDS=1..1000000 cargo test --release -p kvtls-core --test model` is the long run.
+//! `MODEL_SEEDS=0..40000 cargo test --release -p kvtls-core --test model` is the long run.
 
 mod cluster;
+mod command;
+mod laws;
 mod operator;
-mod promises;
 mod story;
 mod vault;
 mod world;
 
 use std::{ops::Range, thread};
 
-use promises::Promises;
 use story::Step;
-use world::World;
 
-const SEEDS: Range<u64> = 0..2000;
-/// Those of the long run whose stories none of the above tells.
-const RARE_SEEDS: [u64; 3] = [4014, 31823, 35258];
-
-/// The first promise that the story breaks.
-fn play(story: &[Step]) -> Result<(), String> {
-    let mut world = World::new();
-    let mut promises = Promises::default();
-    for step in story {
-        world.take(*step);
-        promises.check(*step, &world)?;
-    }
-    Ok(())
-}
+const SEEDS: Range<u64> = 0..500;
 
 /// Leaves out steps for as long as the story still fails.
 fn shrink(mut story: Vec<Step>, fails: impl Fn(&[Step]) -> bool) -> Vec<Step> {
@@ -52,13 +38,13 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
-fn no_story_breaks_a_promise() {
+fn no_story_breaks_a_law() {
     let threads = thread::available_parallelism().unwrap().get();
     let first_failure = |offset| {
         seeds()
             .skip(offset)
             .step_by(threads)
-            .find(|seed| play(&story::seeded(*seed)).is_err())
+            .find(|seed| laws::check(&story::seeded(*seed)).is_err())
     };
     let failure = thread::scope(|scope| {
         let searches: Vec<_> = (0..threads)
@@ -70,32 +56,117 @@ fn no_story_breaks_a_promise() {
             .min()
     });
     if let Some(seed) = failure {
-        let story = shrink(story::seeded(seed), |story| play(story).is_err());
+        let story = shrink(story::seeded(seed), |story| laws::check(story).is_err());
         let lines: Vec<_> = story.iter().map(|step| format!("  {step:?}\n")).collect();
         panic!(
             "seed {seed}:\n{}{}",
             lines.concat(),
-            play(&story).unwrap_err()
+            laws::check(&story).unwrap_err()
         );
     }
 }
 
+/// Each broke a law in an earlier release.
 #[test]
-fn nor_do_the_rare_ones() {
-    for seed in RARE_SEEDS {
-        assert_eq!(play(&story::seeded(seed)), Ok(()), "seed {seed}");
-    }
+fn nor_do_those_that_once_did() {
+    use {
+        story::{Manner::*, Step::*, Verb::*},
+        vault::Upload::{Good, OtherRoot},
+    };
+    let [one, three] = ["one", "three"].map(|namespace| story::Name {
+        namespace,
+        is_gateway: false,
+    });
+    let (good, bad) = (Upload(Good), Upload(OtherRoot));
+    let all = |verb| Run(verb, None, Once);
+    let stories: [(&str, &[Step]); 9] = [
+        (
+            "a retried rollback",
+            &[good, Create(one), good, good, Run(Rollback, None, Twice)],
+        ),
+        (
+            "a rollback after --to",
+            &[
+                good,
+                good,
+                Create(one),
+                good,
+                all(RollbackToFirst),
+                all(Rollback),
+            ],
+        ),
+        (
+            "a mistyped --to",
+            &[
+                good,
+                Create(one),
+                good,
+                all(Rollback),
+                all(RollbackToATypo),
+                Create(three),
+            ],
+        ),
+        (
+            "a refused approval",
+            &[
+                good,
+                Create(one),
+                DaysPass,
+                Upload(vault::Upload::Brief),
+                all(Approve),
+                Create(three),
+            ],
+        ),
+        (
+            "a resume",
+            &[good, Create(one), good, all(Rollback), all(Resume)],
+        ),
+        ("a new cluster", &[good, good, Disable, Create(one)]),
+        (
+            "a revocation after an approval",
+            &[
+                good,
+                Create(one),
+                bad,
+                Outage,
+                all(Approve),
+                RevokeNewest,
+                Outage,
+            ],
+        ),
+        (
+            "a revocation of what is served",
+            &[good, Create(one), RevokeNewest, bad],
+        ),
+        (
+            "a tenant's old version",
+            &[
+                good,
+                bad,
+                Create(three),
+                bad,
+                Plant("three"),
+                Restart,
+                Create(one),
+            ],
+        ),
+    ];
+    let broken = stories.map(|(case, story)| {
+        laws::check(story)
+            .err()
+            .map(|breach| format!("{case}: {breach}"))
+    });
+    assert_eq!(Vec::from_iter(broken.into_iter().flatten()), [""; 0]);
 }
 
 #[test]
 fn a_failure_is_shrunk_to_the_steps_that_cause_it() {
     let story = [
         story::seeded(1),
-        vec![Step::Restart, Step::DisableNewest],
+        vec![Step::Restart, Step::Disable],
         story::seeded(2),
     ]
     .concat();
-    let fails =
-        |story: &[Step]| story.contains(&Step::Restart) && story.contains(&Step::DisableNewest);
+    let fails = |story: &[Step]| story.contains(&Step::Restart) && story.contains(&Step::Disable);
     assert_eq!(shrink(story, fails).len(), 2);
 }

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use kvtls_core::{
     decide::{
         self, Candidate, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, OutgoingSecret,
-        Owned, Prune, ServedVersion, VaultSlot,
+        Owned, Prune, Reads, VaultSlot,
         requeue::Wake,
         write::{Applied, Output, Step, WriteOutcome},
     },
     key::Key,
     plan::{Plan, PlanInputs, Planner},
     resources::{ApiType, Object, Secret},
-    rollout::{Rollouts, Served},
+    rollout::Rollouts,
     settings::Settings,
 };
 
@@ -33,29 +33,29 @@ pub struct Operator {
     memories: BTreeMap<Name, Memory>,
     /// The vault cache keeps it through an outage.
     last_read: Option<Candidate>,
-    read_before: Option<Candidate>,
     /// For a few seconds to pass, as before a Secret is deleted.
     pub is_waiting: bool,
+    pub writes_to_fail: usize,
 }
 
 #[derive(Default)]
 struct Memory {
     state: ObjectState,
-    /// By Secret: what we last put in it, and the other versions that its rules read.
-    secrets: BTreeMap<String, (Option<Candidate>, Vec<String>)>,
+    /// By Secret: what we last put in it, and the other versions that the rule reads.
+    secrets: BTreeMap<String, (Option<Candidate>, Reads)>,
 }
 
 impl Operator {
     pub fn start(cluster: &mut Cluster, now: Now) -> Self {
         cluster.forget_deletions(now.wall);
         let mut rollouts = Rollouts::default();
-        rollouts.note_read(Some(cluster.record()));
+        rollouts.note_read(Ok(cluster.record()));
         Self {
             rollouts,
             memories: BTreeMap::new(),
             last_read: None,
-            read_before: None,
             is_waiting: false,
+            writes_to_fail: 0,
         }
     }
 
@@ -63,22 +63,52 @@ impl Operator {
         self.memories.remove(&name);
     }
 
-    /// Reconciles each object until it has nothing left to do, and then updates the record.
+    /// Reconciles the objects in turn, and keeps the record, until there is nothing left to do.
     pub fn settle(&mut self, cluster: &mut Cluster, vault: &Vault, now: Now) {
         self.is_waiting = false;
-        self.rollouts.note_read(Some(cluster.record()));
-        for name in Vec::from_iter(cluster.objects.keys().copied()) {
-            let is_settled = (0..12).any(|_| !self.reconcile(name, cluster, vault, now));
-            assert!(is_settled, "{name:?} does not settle");
+        for _ in 0..40 {
+            self.rollouts.note_read(Ok(cluster.record()));
+            let mut is_busy = false;
+            for name in Vec::from_iter(cluster.objects.keys().copied()) {
+                is_busy |= self.reconcile(name, cluster, vault, now);
+            }
+            match self.rollouts.update(|_| true) {
+                Some(_) if self.fails() => {}
+                Some(update) => {
+                    cluster.patch_record(&update.patch);
+                    self.rollouts.note_written(update, cluster.record());
+                }
+                None if is_busy => {}
+                None => return,
+            }
         }
-        if let Some(patch) = self.rollouts.review(cluster, now.wall) {
-            cluster.patch_record(&patch);
-            self.rollouts.note_written(cluster.record());
-            assert_eq!(
-                self.rollouts.review(cluster, now.wall),
-                None,
-                "the record does not settle"
-            );
+        let secrets = cluster.secrets().iter();
+        panic!(
+            "it does not settle: {:?}",
+            Vec::from_iter(secrets.map(|(key, it)| (key, &it.read.versions)))
+        );
+    }
+
+    fn fails(&mut self) -> bool {
+        let fails = self.writes_to_fail > 0;
+        self.writes_to_fail -= usize::from(fails);
+        fails
+    }
+
+    fn apply(&mut self, output: Output, owner: &Key, cluster: &mut Cluster, now: Now) -> Applied {
+        let Step::Write(write) = &output.step else {
+            return output.unsent();
+        };
+        let outcome = if self.fails() {
+            WriteOutcome::Failed
+        } else {
+            cluster.patch_secret(&owner.sibling(&output.name), &write.body, now.wall);
+            WriteOutcome::Written
+        };
+        Applied {
+            output,
+            outcome,
+            certificate: None,
         }
     }
 
@@ -97,23 +127,24 @@ impl Operator {
         let outputs = decide::outputs(&object, &plan, &observed);
         let applied: Vec<_> = outputs
             .into_iter()
-            .map(|output| apply(output, &object.id.key, cluster, now))
+            .map(|output| self.apply(output, &object.id.key, cluster, now))
             .collect();
         let decision = decide::object(&object, &plan, &observed, &applied);
 
         let mut is_busy = applied
             .iter()
-            .any(|applied| applied.outcome == WriteOutcome::Written);
+            .any(|applied| matches!(applied.output.step, Step::Write(_)));
         let is_soon = |wake: &Wake| matches!(wake, Wake::After(wait) | Wake::Resume(wait) if wait.as_secs() < 10);
         self.is_waiting |= decision.wakes.iter().any(is_soon);
         memory.state = decision.state;
         memory.secrets.retain(|secret, _| plan.wants(secret));
         for follow_up in decision.follow_ups {
-            if let Some(sighting) = &follow_up.sighting {
-                self.rollouts.note(sighting, cluster, now.wall);
-            }
+            follow_up
+                .sighting
+                .into_iter()
+                .for_each(|sighting| self.rollouts.note(sighting));
             let (copy, reads) = memory.secrets.entry(follow_up.secret).or_default();
-            is_busy |= follow_up.reads.iter().any(|id| !reads.contains(id));
+            is_busy |= follow_up.reads != *reads;
             *copy = follow_up.copy.or(copy.take());
             *reads = follow_up.reads;
         }
@@ -146,18 +177,17 @@ impl Operator {
         let mut observed = Observed::new(settings, memory.state.clone(), now);
         let inspect = |name: &str| {
             let stored = cluster.secret(&object.id.key.sibling(name))?.clone();
-            let info = Some(vault::issued(&stored).info());
+            let info = Some(vault.info(vault::issued(&stored)));
             Some(ObservedSecret { stored, info })
         };
         let newest = vault.read(None);
         if !vault.is_down {
-            let old = std::mem::replace(&mut self.last_read, newest.clone().ok());
-            if let Some((old, new)) = old.zip(self.last_read.as_ref())
-                && old.version.id != new.version.id
-            {
-                self.read_before = Some(old);
-            }
+            self.last_read = newest.clone().ok();
         }
+        let as_of_now = |version: Candidate| Candidate {
+            info: vault.info(vault.versions[vault.position(&version.version.id).unwrap()].issued),
+            ..version
+        };
         for slot in &plan.slots {
             let (copy, reads) = memory
                 .secrets
@@ -166,14 +196,15 @@ impl Operator {
                 .unwrap_or_default();
             let mut found = VaultSlot {
                 secret: inspect(&slot.secret),
-                latest: self.last_read.clone(),
-                previous: self.read_before.clone(),
+                latest: self.last_read.clone().map(as_of_now),
+                listing: reads.listing.then(|| vault.list().into()),
                 problem: newest.clone().err(),
                 by_id: reads
+                    .ids
                     .into_iter()
                     .map(|id| (id.clone(), vault.read(Some(&id))))
                     .collect(),
-                copy,
+                copy: copy.map(as_of_now),
                 ..VaultSlot::default()
             };
             let uri = vault::uri();
@@ -194,20 +225,20 @@ impl Operator {
                 .filter(|_| found.secret.is_none());
             found.predecessor = predecessor
                 .and_then(|(key, _)| Some((key.name().to_owned(), inspect(key.name())?)));
-            if decide::secret::may_start_afresh(object, &slot.secret, &uri, &found, settings)
-                && let Some(sighting) = found.sighting(object.id.key.sibling(&slot.secret), &uri)
-            {
-                found.precedents = self.rollouts.precedents(&sighting, cluster, now.wall);
-                if found.precedents.needs_other_secrets {
-                    let checked = |served: Served| {
-                        ServedVersion::of(&served, vault::issued(&served.secret).info())
-                    };
-                    found.served = Served::beside(&sighting.secret, &sighting.certificate, cluster)
-                        .into_iter()
-                        .map(checked)
-                        .collect();
-                }
-            }
+            let key = object.id.key.sibling(&slot.secret);
+            let rollout = |certificate: &str| self.rollouts.get(certificate);
+            let example = |certificate: &str| {
+                let relatives = cluster.index.relatives(&key, certificate, now.wall);
+                relatives.example(|key| cluster.is_in_use(key))
+            };
+            decide::secret::recall(
+                key.name(),
+                &uri,
+                &mut found,
+                &memory.state,
+                rollout,
+                example,
+            );
             let versions = decide::secret::versions(&slot.secret, &found, &memory.state);
             decide::revocation::mark(&mut found, &versions, false, now, |info| {
                 vault.look_up(info)
@@ -226,24 +257,11 @@ impl Operator {
                     api_type: ApiType::Secret,
                     name: key.name().to_owned(),
                     ownership: secret.read.ownership.clone(),
-
                     borrowers: Vec::new(),
                     is_shared: false,
                 });
             }
         }
         observed
-    }
-}
-
-fn apply(output: Output, owner: &Key, cluster: &mut Cluster, now: Now) -> Applied {
-    let Step::Write(write) = &output.step else {
-        return output.unsent();
-    };
-    cluster.patch_secret(&owner.sibling(&output.name), &write.body, now.wall);
-    Applied {
-        output,
-        outcome: WriteOutcome::Written,
-        certificate: None,
     }
 }

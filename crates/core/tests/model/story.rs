@@ -3,17 +3,26 @@
 use crate::vault::Upload;
 
 pub const NAMESPACES: [&str; 3] = ["one", "two", "three"];
-const STEPS: usize = 12;
+const STEPS: usize = 14;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
+    Nothing,
     Upload(Upload),
-    DisableNewest,
-    RevokeNewest,
     /// A good one, whose list has it before the vault does.
     UploadRevoked,
+    /// The latest that is still enabled.
+    Disable,
+    EnableAll,
+    RevokeNewest,
     /// Begins or ends one.
     Outage,
+    /// From now on the identity may only get.
+    ForbidListing,
+    /// The operator's first few writes of the next step fail.
+    FailWrites,
+    /// The brief certificates expire.
+    DaysPass,
     Create(Name),
     /// An Ingress that is created over a working Secret of someone else's.
     Adopt(&'static str),
@@ -21,8 +30,8 @@ pub enum Step {
     Replace(Name),
     RenameListener(&'static str),
     /// In one namespace, or with `-A`.
-    Run(Verb, Option<&'static str>),
-    /// A tenant pins its Secrets to the first version that there ever was, and takes the pin off again.
+    Run(Verb, Option<&'static str>, Manner),
+    /// A tenant pins its Secrets by hand to the first version that there ever was, and takes the pin off again.
     Plant(&'static str),
     Restart,
     Restore(Backup),
@@ -39,8 +48,21 @@ pub struct Name {
 pub enum Verb {
     Pause,
     Rollback,
+    RollbackToFirst,
+    /// With an id that the vault does not have.
+    RollbackToATypo,
     Approve,
     Resume,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manner {
+    Once,
+    Twice,
+    /// Each has read the cluster before either writes.
+    TwiceAtOnce,
+    /// It is killed after its first write, and run again.
+    Killed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,23 +73,14 @@ pub enum Backup {
     SecretsFirst,
 }
 
-impl Step {
-    /// That of the tenant whose act it is.
-    pub fn namespace(self) -> Option<&'static str> {
-        match self {
-            Self::Create(name) | Self::Delete(name) | Self::Replace(name) => Some(name.namespace),
-            Self::Adopt(namespace) | Self::RenameListener(namespace) | Self::Plant(namespace) => {
-                Some(namespace)
-            }
-            Self::Run(_, namespace) => namespace,
-            _ => None,
-        }
-    }
-}
-
 pub fn seeded(seed: u64) -> Vec<Step> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let opening = [Step::Upload(Upload::Good), Step::Create(name(&mut random))];
+    let first = if random.u8(..4) == 0 {
+        Upload::Brief
+    } else {
+        Upload::Good
+    };
+    let opening = [Step::Upload(first), Step::Create(name(&mut random))];
     opening
         .into_iter()
         .chain((0..STEPS).map(|_| step(&mut random)))
@@ -82,40 +95,49 @@ fn name(random: &mut fastrand::Rng) -> Name {
 }
 
 fn step(random: &mut fastrand::Rng) -> Step {
+    use {Backup::*, Manner::*, Verb::*};
     let name = name(random);
-    let verb = random
-        .choice([
-            Verb::Pause,
-            Verb::Rollback,
-            Verb::Rollback,
-            Verb::Approve,
-            Verb::Resume,
-        ])
+    let verbs = [
+        Pause,
+        Rollback,
+        Rollback,
+        Rollback,
+        RollbackToFirst,
+        RollbackToATypo,
+        Approve,
+        Approve,
+        Resume,
+        Resume,
+    ];
+    let verb = random.choice(verbs).unwrap();
+    let manner = random
+        .choice([Once, Once, Twice, TwiceAtOnce, Killed])
         .unwrap();
-    match random.u8(..30) {
-        0..3 => Step::Upload(Upload::Good),
-        3..5 => Step::Upload(Upload::LacksAHost),
-        5..7 => Step::Upload(Upload::OtherRoot),
-        7 => Step::DisableNewest,
-        8 => Step::Outage,
-        9..13 => Step::Create(name),
-        13 => Step::Adopt(name.namespace),
-        14 => Step::Delete(name),
-        15..17 => Step::Replace(name),
-        17 => Step::RenameListener(name.namespace),
-        18..22 => Step::Run(verb, None),
-        22..24 => Step::Run(verb, Some(name.namespace)),
-        24 => Step::Plant(name.namespace),
-        25 => Step::Restart,
-        26 => Step::RevokeNewest,
-        27 => Step::UploadRevoked,
+    match random.u8(..44) {
+        0..5 => Step::Upload(Upload::Good),
+        5..7 => Step::Upload(Upload::LacksAHost),
+        7..9 => Step::Upload(Upload::OtherRoot),
+        9 => Step::Upload(Upload::Brief),
+        10 => Step::UploadRevoked,
+        11..13 => Step::Disable,
+        13 => Step::EnableAll,
+        14 => Step::RevokeNewest,
+        15 => Step::Outage,
+        16 => Step::ForbidListing,
+        17 => Step::FailWrites,
+        18 => Step::DaysPass,
+        19..24 => Step::Create(name),
+        24 => Step::Adopt(name.namespace),
+        25 => Step::Delete(name),
+        26..28 => Step::Replace(name),
+        28 => Step::RenameListener(name.namespace),
+        29..36 => Step::Run(verb, None, manner),
+        36..40 => Step::Run(verb, Some(name.namespace), manner),
+        40 => Step::Plant(name.namespace),
+        41 => Step::Restart,
         _ => Step::Restore(
             random
-                .choice([
-                    Backup::WithoutSecrets,
-                    Backup::ObjectsFirst,
-                    Backup::SecretsFirst,
-                ])
+                .choice([WithoutSecrets, ObjectsFirst, SecretsFirst])
                 .unwrap(),
         ),
     }

@@ -1,10 +1,13 @@
 //! One certificate in a vault, behind the operator's cache.
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::{
+    sync::{Arc, LazyLock, OnceLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::{Candidate, revocation::Answers},
+    decide::{Candidate, ListedVersion, revocation::Answers},
     problem::{Problem, VaultFailure, VaultProblem},
     resources::Secret,
     source::CertificateUri,
@@ -13,18 +16,25 @@ use kvtls_x509::{
     CertInfo, Certificate, Digest, Trust, Usage, Version,
     crl::{Answer, Revocation},
 };
-use testbed::{forge::Draft, pki::Leaf};
+use testbed::{
+    forge::Draft,
+    pki::{DAY, Leaf},
+};
 
 pub const URI: &str = "https://shop.vault.azure.net/certificates/web";
 pub const INGRESS_HOST: &str = "shop.example.com";
 pub const GATEWAY_HOST: &str = "api.example.com";
 /// More than any story uploads of one kind.
-const OF_EACH_KIND: usize = 14;
+const OF_EACH_KIND: usize = 17;
+/// How much later it is once days have passed.
+pub const DAYS: Duration = Duration::from_hours(10 * 24);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Upload {
     /// It passes every check, though a person may still roll back from it.
     Good,
+    /// The same, until days pass.
+    Brief,
     /// It has no name for the Gateways.
     LacksAHost,
     /// No client trusts it.
@@ -35,7 +45,11 @@ pub enum Upload {
 pub struct Issued {
     pub kind: Upload,
     pub leaf: Leaf,
-    pub candidate: Candidate,
+    /// One for each position that it can have in a vault, since that gives its date.
+    versions: [OnceLock<Arc<Version>>; OF_EACH_KIND],
+    id: String,
+    /// At the start, and once days have passed.
+    infos: [Arc<CertInfo>; 2],
     digest: Digest,
     first_holder: OnceLock<Arc<Secret>>,
 }
@@ -46,39 +60,45 @@ static ISSUED: LazyLock<Vec<Issued>> = LazyLock::new(|| {
     let issue = |(number, kind): (usize, Upload)| {
         let leaf = match kind {
             Upload::Good => Leaf::new(&hosts),
+            Upload::Brief => Leaf::valid(&hosts, -DAY, 6 * DAY),
             Upload::LacksAHost => Leaf::new(&hosts[..1]),
             Upload::OtherRoot => Draft::leaf(&hosts)
                 .issued_by(&other_root)
                 .with(&[&other_root]),
         };
         let certificate = Certificate::read(&leaf.pem()).unwrap();
-        let info = certificate
-            .chain
-            .check_for(Usage::Server, &Trust::default(), start());
-        let digest = certificate.digest(&info);
-        let version = Arc::new(Version {
-            id: format!("{number:032}"),
-            certificate,
+        let infos = [start(), start() + DAYS].map(|now| {
+            certificate
+                .chain
+                .check_for(Usage::Server, &Trust::default(), now)
         });
+        let digest = certificate.digest(&infos[0]);
         Issued {
             kind,
             leaf,
             digest,
             first_holder: OnceLock::new(),
-            candidate: Candidate {
-                uri: uri(),
-                version,
-                info,
-            },
+            versions: Default::default(),
+            id: format!("{number:032}"),
+            infos,
         }
     };
-    let kinds =
-        [Upload::Good, Upload::LacksAHost, Upload::OtherRoot].map(|kind| [kind; OF_EACH_KIND]);
+    let kinds = [
+        Upload::Good,
+        Upload::Brief,
+        Upload::LacksAHost,
+        Upload::OtherRoot,
+    ]
+    .map(|kind| [kind; OF_EACH_KIND]);
     kinds.into_iter().flatten().enumerate().map(issue).collect()
 });
 
 pub fn start() -> Timestamp {
     testbed::pki::start().try_into().unwrap()
+}
+
+fn created(position: usize) -> Timestamp {
+    Timestamp::from_second(position as i64).unwrap()
 }
 
 pub fn uri() -> CertificateUri {
@@ -102,25 +122,46 @@ pub fn issued(secret: &Arc<Secret>) -> &'static Issued {
 
 impl Issued {
     pub fn id(&self) -> &str {
-        &self.candidate.version.id
+        &self.id
     }
 
-    pub fn info(&self) -> Arc<CertInfo> {
-        self.candidate.info.clone()
+    fn version(&self, position: usize) -> Arc<Version> {
+        let version = || Version {
+            id: self.id.clone(),
+            created: created(position),
+            certificate: Certificate::read(&self.leaf.pem()).unwrap(),
+        };
+        self.versions[position]
+            .get_or_init(|| version().into())
+            .clone()
     }
 
-    /// What a client says, which owes nothing to the checks under test.
-    pub fn verifies_for(&self, host: &str) -> bool {
-        self.kind == Upload::Good || self.kind == Upload::LacksAHost && host == INGRESS_HOST
+    /// What a client says while it is in date, which owes nothing to the checks under test.
+    pub fn is_for(&self, host: &str) -> bool {
+        match self.kind {
+            Upload::Good | Upload::Brief => true,
+            Upload::LacksAHost => host == INGRESS_HOST,
+            Upload::OtherRoot => false,
+        }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Vault {
-    /// Oldest first, each with whether it is enabled.
-    versions: Vec<(&'static Issued, bool)>,
-    revoked: Vec<&'static Issued>,
+    /// Oldest first.
+    pub versions: Vec<Stored>,
     pub is_down: bool,
+    pub forbids_listing: bool,
+    pub have_days_passed: bool,
+    pub has_had_none_enabled: bool,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub issued: &'static Issued,
+    pub is_enabled: bool,
+    pub was_disabled: bool,
+    pub is_revoked: bool,
 }
 
 impl Vault {
@@ -128,43 +169,38 @@ impl Vault {
         let used = self
             .versions
             .iter()
-            .filter(|(version, _)| version.kind == kind)
+            .filter(|version| version.issued.kind == kind)
             .count();
-        self.versions.push((
-            ISSUED
-                .iter()
-                .filter(|issued| issued.kind == kind)
-                .nth(used)
-                .unwrap(),
-            true,
-        ));
+        let issued = ISSUED
+            .iter()
+            .filter(|issued| issued.kind == kind)
+            .nth(used)
+            .unwrap();
+        self.versions.push(Stored {
+            issued,
+            is_enabled: true,
+            was_disabled: false,
+            is_revoked: false,
+        });
     }
 
-    pub fn disable_newest(&mut self) {
-        if let Some((_, is_enabled)) = self.versions.last_mut() {
-            *is_enabled = false;
-        }
+    pub fn position(&self, id: &str) -> Option<usize> {
+        self.versions
+            .iter()
+            .position(|version| version.issued.id() == id)
     }
 
-    pub fn revoke_newest(&mut self) {
-        self.revoked
-            .extend(self.versions.last().map(|(version, _)| *version));
+    pub fn has_expired(&self, issued: &Issued) -> bool {
+        issued.kind == Upload::Brief && self.have_days_passed
     }
 
-    pub fn is_revoked(&self, id: &str) -> bool {
-        self.revoked.iter().any(|revoked| revoked.id() == id)
-    }
-
-    /// Whether a Secret could be sent to it.
-    pub fn is_available(&self, id: &str) -> bool {
-        self.is_enabled(id) && !self.is_revoked(id)
+    pub fn info(&self, issued: &Issued) -> Arc<CertInfo> {
+        issued.infos[usize::from(self.have_days_passed)].clone()
     }
 
     pub fn look_up(&self, info: &CertInfo) -> Answers {
-        let is_revoked = self
-            .revoked
-            .iter()
-            .any(|revoked| revoked.info().has_same_leaf(info));
+        let mut revoked = self.versions.iter().filter(|version| version.is_revoked);
+        let is_revoked = revoked.any(|revoked| revoked.issued.infos[0].has_same_leaf(info));
         let revocation = Revocation {
             issuer: None,
             at: start(),
@@ -177,34 +213,37 @@ impl Vault {
         }
     }
 
-    pub fn first(&self) -> Option<&'static Issued> {
-        Some(self.versions.first()?.0)
-    }
-
-    pub fn position(&self, id: &str) -> Option<usize> {
-        self.versions
-            .iter()
-            .position(|(version, _)| version.id() == id)
-    }
-
-    pub fn find(&self, id: &str) -> Option<&'static Issued> {
-        Some(self.versions[self.position(id)?].0)
-    }
-
-    fn is_enabled(&self, id: &str) -> bool {
-        self.position(id).is_some_and(|at| self.versions[at].1)
+    pub fn list(&self) -> Vec<ListedVersion> {
+        let versions = self.versions.iter().enumerate().rev();
+        let may_list = !self.is_down && !self.forbids_listing;
+        let enabled = versions.filter(|(_, version)| version.is_enabled && may_list);
+        let listed = enabled.map(|(at, version)| ListedVersion {
+            id: version.issued.id.clone(),
+            created: created(at),
+        });
+        listed.collect()
     }
 
     /// The newest, unless an id is given.
     pub fn read(&self, id: Option<&str>) -> Result<Candidate, Problem> {
-        let found = match id {
-            Some(id) => self.position(id).map(|at| &self.versions[at]),
-            None => self.versions.last(),
-        };
-        let failure = match found {
+        let at = id.map_or(self.versions.len().checked_sub(1), |id| self.position(id));
+        let failure = match at.map(|at| (at, &self.versions[at])) {
             _ if self.is_down => VaultFailure::Timeout,
-            Some((version, true)) => return Ok(version.candidate.clone()),
-            Some((_, false)) => VaultFailure::Disabled,
+            Some((
+                at,
+                Stored {
+                    issued,
+                    is_enabled: true,
+                    ..
+                },
+            )) => {
+                return Ok(Candidate {
+                    uri: uri(),
+                    version: issued.version(at),
+                    info: self.info(issued),
+                });
+            }
+            Some(_) => VaultFailure::Disabled,
             None => VaultFailure::NotFound,
         };
         Err(Problem::Unavailable(VaultProblem::early(&uri(), failure)))

@@ -1,24 +1,25 @@
 //! Takes the steps of a story, as the people in it would.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use kvtls_core::{
     annotations,
     decide::Now,
+    health::{Health, Verdict},
     key::Key,
-    resources::Secret,
-    rollout::{
-        Action, Command, ManagedSecrets,
-        steps::{self, Order, Subject},
-    },
+    resources::{Object, Secret},
 };
 use serde_json::{Value, json};
 use testbed::manifests::{self, Edit};
 
 use crate::{
     cluster::Cluster,
+    command::{Failed, Run},
     operator::Operator,
-    story::{Backup, Name, Step, Verb},
+    story::{Backup, Manner, Name, Step, Verb},
     vault::{self, Issued, Vault},
 };
 
@@ -26,14 +27,39 @@ pub const CERTIFICATE: &str = "shop/web";
 /// Long enough for any fight over a write to count as over.
 const BETWEEN_STEPS: Duration = Duration::from_mins(6);
 
-pub struct World {
-    pub cluster: Cluster,
-    pub vault: Vault,
-    /// One with `-A` is not, if the Secrets point to no one version.
-    pub was_last_command_recorded: bool,
+struct World {
+    cluster: Cluster,
+    vault: Vault,
     operator: Operator,
     now: Now,
     uids: usize,
+}
+
+/// What can be seen from outside after a step.
+#[derive(Default)]
+pub struct Moment {
+    /// For each object, what a proxy would serve its host.
+    pub served: BTreeMap<Name, Option<&'static Issued>>,
+    /// The name of the Secret that its spec has.
+    pub secrets: BTreeMap<Name, String>,
+    pub healthy: BTreeSet<Name>,
+    pub vault: Vault,
+    /// The step was a command, and that exited with an error.
+    pub failure: Option<Failed>,
+    /// Whether the rollout record has a pin, and its version, which a command with `-A` prints.
+    pub cluster_pin: Option<Option<usize>>,
+}
+
+impl Moment {
+    /// `None` for nothing, and for an adopted certificate.
+    pub fn version(&self, name: &Name) -> Option<usize> {
+        self.vault.position((*self.served.get(name)?)?.id())
+    }
+}
+
+pub fn play(story: &[Step]) -> Vec<Moment> {
+    let mut world = World::new();
+    story.iter().map(|step| world.take(*step)).collect()
 }
 
 impl Name {
@@ -47,7 +73,7 @@ impl Name {
 }
 
 impl World {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let now = Now {
             wall: vault::start(),
             monotonic: testbed::some_instant(),
@@ -59,29 +85,42 @@ impl World {
             vault: Vault::default(),
             now,
             uids: 0,
-            was_last_command_recorded: false,
         }
     }
 
-    /// The Secret that a proxy would serve the object's host from, and what is in it.
-    pub fn served(&self, name: Name) -> Option<(&Secret, &'static Issued)> {
-        let object = &self.cluster.objects.get(&name)?.read;
-        let secret = self
-            .cluster
-            .secret(&object.id.key.sibling((*object.references().first()?)?))?;
-        Some((secret, vault::issued(secret)))
-    }
-
-    pub fn take(&mut self, step: Step) {
+    fn take(&mut self, step: Step) -> Moment {
+        let mut failure = None;
+        let versions = &mut self.vault.versions;
         match step {
+            Step::Nothing | Step::FailWrites => {}
             Step::Upload(kind) => self.vault.upload(kind),
-            Step::DisableNewest => self.vault.disable_newest(),
-            Step::RevokeNewest => self.vault.revoke_newest(),
             Step::UploadRevoked => {
                 self.vault.upload(vault::Upload::Good);
-                self.vault.revoke_newest();
+                self.vault.versions.last_mut().unwrap().is_revoked = true;
             }
+            Step::Disable => {
+                let latest = versions.iter_mut().rfind(|version| version.is_enabled);
+                latest
+                    .into_iter()
+                    .for_each(|version| (version.is_enabled, version.was_disabled) = (false, true));
+                self.vault.has_had_none_enabled |= versions.iter().all(|version| {
+                    !version.is_enabled || version.issued.kind == vault::Upload::OtherRoot
+                });
+            }
+            Step::EnableAll => versions
+                .iter_mut()
+                .for_each(|version| version.is_enabled = true),
+            Step::RevokeNewest => versions
+                .last_mut()
+                .into_iter()
+                .for_each(|version| version.is_revoked = true),
             Step::Outage => self.vault.is_down = !self.vault.is_down,
+            Step::ForbidListing => self.vault.forbids_listing = true,
+            Step::DaysPass if self.vault.have_days_passed => {}
+            Step::DaysPass => {
+                self.vault.have_days_passed = true;
+                self.pass(vault::DAYS);
+            }
             Step::Create(name) => self.create(name),
             Step::Adopt(namespace) => self.adopt(namespace),
             Step::Delete(name) => self.delete(name),
@@ -90,19 +129,57 @@ impl World {
                 self.create(name);
             }
             Step::RenameListener(namespace) => self.rename_listener(namespace),
-            Step::Run(verb, namespace) => self.run(verb, namespace),
+            Step::Run(verb, namespace, manner) => failure = self.run(verb, namespace, manner).err(),
             Step::Plant(namespace) => self.plant(namespace),
             Step::Restart => self.operator = Operator::start(&mut self.cluster, self.now),
             Step::Restore(backup) => self.restore(backup),
         }
         self.settle();
-        self.now = Now {
-            wall: self.now.wall + BETWEEN_STEPS,
-            monotonic: self.now.monotonic + BETWEEN_STEPS,
-        };
+        self.pass(BETWEEN_STEPS);
         if self.operator.is_waiting {
             self.settle();
         }
+        self.operator.writes_to_fail = if step == Step::FailWrites { 3 } else { 0 };
+        self.moment(failure)
+    }
+
+    fn moment(&self, failure: Option<Failed>) -> Moment {
+        let objects = self.cluster.objects.iter();
+        let served = |object: &Object| {
+            let secret = object.id.key.sibling((*object.references().first()?)?);
+            Some(vault::issued(self.cluster.secret(&secret)?))
+        };
+        let is_healthy = |object: &Object| {
+            Health::recorded(object).is_some_and(|health| health.verdict == Verdict::Healthy)
+        };
+        let rollout = self.cluster.record().certificates.remove(CERTIFICATE);
+        let pin = rollout.and_then(|rollout| rollout.pin().cloned());
+        Moment {
+            served: objects
+                .clone()
+                .map(|(name, object)| (*name, served(&object.read)))
+                .collect(),
+            secrets: objects
+                .clone()
+                .filter_map(|(name, object)| {
+                    Some((*name, (*object.read.references().first()?)?.to_owned()))
+                })
+                .collect(),
+            healthy: objects
+                .filter(|(_, object)| is_healthy(&object.read))
+                .map(|(name, _)| *name)
+                .collect(),
+            vault: self.vault.clone(),
+            failure,
+            cluster_pin: pin.map(|pin| pin.version.and_then(|id| self.vault.position(&id))),
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now = Now {
+            wall: self.now.wall + time,
+            monotonic: self.now.monotonic + time,
+        };
     }
 
     fn settle(&mut self) {
@@ -165,60 +242,52 @@ impl World {
         }
     }
 
-    fn run(&mut self, verb: Verb, namespace: Option<&str>) {
-        let (action, order) = match verb {
-            Verb::Pause => (Action::Pause, Order::Pause),
-            Verb::Rollback => (Action::Rollback, Order::Rollback),
-            Verb::Approve => (Action::Approve, Order::Approve),
-            Verb::Resume => (Action::Resume, Order::Resume),
-        };
-        let command = Command::new(action, None, self.now.wall, None);
-        let keys = self
-            .keys(|_| true)
-            .into_iter()
-            .filter(|key| namespace.is_none_or(|namespace| key.namespace() == namespace));
-        let secrets = keys.map(|key| (self.cluster.secret(&key).unwrap().clone(), key));
-        let (mut secrets, ownerless): (Vec<_>, Vec<_>) =
-            secrets.partition(|(_, key)| self.cluster.get(key, CERTIFICATE).is_some());
-        let voters = secrets.len();
-        if namespace.is_none() {
-            secrets.extend(ownerless);
+    fn run(&mut self, verb: Verb, namespace: Option<&str>, manner: Manner) -> Result<(), Failed> {
+        let first = self.vault.versions[0].issued.id();
+        let start =
+            |world: &Self| Run::start(verb, namespace, first, &world.cluster, world.now.wall);
+        let mut runs = vec![start(self)?];
+        match manner {
+            Manner::Once => {}
+            Manner::Twice => _ = self.finish(std::mem::take(&mut runs)),
+            Manner::TwiceAtOnce => runs.push(start(self)?),
+            Manner::Killed => {
+                let mut killed = runs.remove(0);
+                let _ = killed.write(&mut self.cluster, self.now.wall, 1);
+                self.settle();
+                // Only the run that has changed a Secret's annotations knows what they were. docs/versions.md says so.
+                if killed.has_left_a_request_standing(&self.cluster) {
+                    return self.finish(vec![killed]);
+                }
+            }
         }
-        let uri = vault::uri();
-        let subjects: Vec<_> = secrets
-            .iter()
-            .map(|(secret, key)| Subject {
-                namespace: key.namespace(),
-                uri: &uri,
-                versions: &secret.versions,
-            })
-            .collect();
-        let for_all = order
-            .version_for_all(&subjects[..voters], command.at)
-            .filter(|_| namespace.is_none());
-        self.was_last_command_recorded =
-            namespace.is_none() && (for_all.is_some() || verb == Verb::Resume);
-        if self.was_last_command_recorded {
-            self.cluster.patch_record(
-                &self
-                    .cluster
-                    .record()
-                    .patch_for(CERTIFICATE, &command.about(for_all.as_deref())),
-            );
+        if runs.is_empty() {
+            // Long enough for the operator not to take two writes for a fight.
+            self.pass(Duration::from_secs(30));
+            runs.push(start(self)?);
         }
-        for ((_, key), step) in
-            secrets
-                .iter()
-                .zip(order.steps(&subjects, for_all.as_deref(), command.at))
-        {
-            if let steps::Step::Ask(request) = step {
-                self.annotate(key, &request.annotations(&command));
+        self.finish(runs)
+    }
+
+    /// All write before the operator does anything. The last one's result counts.
+    fn finish(&mut self, mut runs: Vec<Run>) -> Result<(), Failed> {
+        loop {
+            let now = self.now.wall;
+            let results = runs
+                .iter_mut()
+                .map(|run| run.write(&mut self.cluster, now, usize::MAX));
+            match Vec::from_iter(results).pop().flatten() {
+                Some(result) => return result,
+                None => self.settle(),
             }
         }
     }
 
     fn plant(&mut self, namespace: &str) {
-        for pin in [self.vault.first().map(Issued::id), None] {
+        for pin in [
+            self.vault.versions.first().map(|first| first.issued.id()),
+            None,
+        ] {
             for key in self
                 .keys(|_| true)
                 .iter()

@@ -106,7 +106,10 @@ impl Scene {
             sighting: None,
             secret: SECRET.to_owned(),
             copy,
-            reads: reads.to_vec(),
+            reads: kvtls_core::decide::Reads {
+                ids: reads.to_vec(),
+                listing: false,
+            },
         };
         self.subscriptions.follow_up(follow_up, &subscriber);
         (plan, Some(answer))
@@ -194,17 +197,5 @@ async fn each_value_of_the_refresh_annotation_is_one_read() {
             ),
             (false, reads)
         );
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_previous_version_is_offered_only_while_a_copy_keeps_it() {
-    let mut scene = Scene::serving().await;
-    let first = scene.azure.newest();
-    scene.azure.upload();
-    pass(2.0 * INTERVAL.as_secs_f64()).await;
-    for expected in [first, None] {
-        let previous = scene.reconcile(&[]).1.unwrap().previous;
-        assert_eq!(previous.map(|kept| kept.version.id.clone()), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! Key Vault's "get secret", and a way to add a version by hand.
+//! Key Vault's "get secret" and "get secret versions", and a way to add a version by hand.
 
 use std::{io, time::Instant};
 
@@ -42,7 +42,16 @@ pub(super) async fn get_secret(
         ),
         _ => return Ok(error(400, "BadParameter", None)),
     };
-    if state.lock().is_lagging && request.uri().query() != Some("api-version=7.4") {
+    let parameter = |name: &str| {
+        let mut pairs = request
+            .uri()
+            .query()?
+            .split('&')
+            .filter_map(|pair| pair.split_once('='));
+        Some(pairs.find(|(key, _)| key.ends_with(name))?.1)
+    };
+    let is_a_listing = version == Some("versions");
+    if state.lock().is_lagging && parameter("api-version") != Some("7.4") {
         return Ok(error(400, "BadParameter", None));
     }
     let token = request
@@ -65,7 +74,12 @@ pub(super) async fn get_secret(
 
     let (latency, fault) = {
         let mut state = state.lock();
-        state.reads.push(Read {
+        let log = if is_a_listing {
+            &mut state.listings
+        } else {
+            &mut state.reads
+        };
+        log.push(Read {
             certificate: certificate.clone(),
             version: version.map(str::to_owned),
             client_id: client_id.clone(),
@@ -85,7 +99,11 @@ pub(super) async fn get_secret(
         tokio::time::sleep(latency).await;
     }
     Ok(match fault {
-        None => answer(&state.lock(), host, &certificate, version, &client_id),
+        None if !may_read(&state.lock(), &certificate, &client_id) => {
+            error(403, "Forbidden", Some("ForbiddenByRbac"))
+        }
+        None if is_a_listing => page(&state.lock(), host, &certificate, parameter("skiptoken")),
+        None => answer(&state.lock(), host, &certificate, version),
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::Reset) => return Err(io::ErrorKind::ConnectionReset.into()),
         Some(Fault::Status(status)) => error(status, "ServiceUnavailable", None),
@@ -113,22 +131,41 @@ pub(super) async fn get_secret(
     })
 }
 
-/// An expired version is served like any other, and a disabled one does not fall back.
-fn answer(
-    state: &State,
-    host: &str,
-    certificate: &str,
-    version: Option<&str>,
-    client_id: &str,
-) -> Reply {
-    if !state.identities.get(client_id).is_some_and(|identity| {
+fn may_read(state: &State, certificate: &str, client_id: &str) -> bool {
+    let identity = state.identities.get(client_id);
+    identity.is_some_and(|identity| {
         identity
             .grants
             .iter()
             .any(|grant| certificate.starts_with(grant))
-    }) {
-        return error(403, "Forbidden", Some("ForbiddenByRbac"));
+    })
+}
+
+/// As in Azure, the versions are in the order of their ids, which says nothing of time.
+fn page(state: &State, host: &str, certificate: &str, skip: Option<&str>) -> Reply {
+    const PAGE: usize = 25;
+    if state.forbids_listing {
+        return error(403, "Forbidden", Some("AccessDenied"));
     }
+    let mut versions = Vec::from_iter(state.versions.get(certificate).into_iter().flatten());
+    versions.sort_by_key(|version| &version.id);
+    let name = certificate.split_once('/').unwrap_or_default().1;
+    let skip = skip.and_then(|skip| skip.parse().ok()).unwrap_or(0);
+    let value = Vec::from_iter(versions.iter().skip(skip).take(PAGE).map(|version| {
+        let attributes = json!({"enabled": version.is_enabled, "created": version.created});
+        json!({"id": format!("https://{host}/secrets/{name}/{}", version.id), "attributes": attributes})
+    }));
+    let (next, host) = (skip + PAGE, state.next_link_host.as_deref().unwrap_or(host));
+    let link =
+        format!("https://{host}:443/secrets/{name}/versions?api-version=7.4&$skiptoken={next}");
+    reply(
+        200,
+        &json!({"value": value, "nextLink": (next < versions.len()).then_some(link)}),
+    )
+}
+
+/// An expired version is served like any other, and a disabled one does not fall back.
+fn answer(state: &State, host: &str, certificate: &str, version: Option<&str>) -> Reply {
     let mut newest_first = state.versions.get(certificate).into_iter().flatten().rev();
     match newest_first.find(|stored| version.is_none_or(|version| stored.id == version)) {
         None => error(404, "SecretNotFound", None),
@@ -139,7 +176,7 @@ fn answer(
                 certificate.split_once('/').unwrap_or_default().1,
                 stored.id
             );
-            let mut body = json!({"value": stored.value, "id": id, "managed": true, "attributes": {"enabled": true}});
+            let mut body = json!({"value": stored.value, "id": id, "managed": true, "attributes": {"enabled": true, "created": stored.created}});
             if let Some(exp) = state.exp {
                 body["attributes"]["exp"] = json!(exp);
             }

@@ -9,7 +9,7 @@ mod server;
 use std::{
     collections::HashMap,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use parking_lot::{Mutex, MutexGuard};
@@ -49,6 +49,12 @@ pub struct State {
     pub sign_in_error: Option<u32>,
     /// Each read that carried a token.
     pub reads: Vec<Read>,
+    /// Each page of versions that was asked for.
+    pub listings: Vec<Read>,
+    /// As under an access policy that has only `get`.
+    pub forbids_listing: bool,
+    /// In place of the vault's own, in each `nextLink`.
+    pub next_link_host: Option<String>,
     /// The client id of each request for a token.
     pub sign_ins: Vec<String>,
     /// Each host that the proxy was asked for.
@@ -67,6 +73,8 @@ struct Version {
     id: String,
     value: String,
     is_enabled: bool,
+    /// In seconds since 1970.
+    created: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -105,20 +113,20 @@ impl State {
 
     fn store(&mut self, certificate: &str, value: &str) -> String {
         let id = format!("{:032x}", fastrand::u128(..));
-        self.store_as(certificate, &id, value);
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+        self.store_as(certificate, &id, value, now.as_secs());
         id
     }
 
-    fn store_as(&mut self, certificate: &str, id: &str, value: &str) {
-        let version = Version {
+    /// Tests upload faster than people do, so each version gets a second of its own.
+    fn store_as(&mut self, certificate: &str, id: &str, value: &str, created: u64) {
+        let versions = self.versions.entry(in_vault(certificate)).or_default();
+        versions.push(Version {
             id: id.to_owned(),
             value: value.to_owned(),
             is_enabled: true,
-        };
-        self.versions
-            .entry(in_vault(certificate))
-            .or_default()
-            .push(version);
+            created: created.max(versions.last().map_or(0, |last| last.created + 1)),
+        });
     }
 }
 
@@ -149,8 +157,9 @@ impl Azure {
         self.state().store(certificate, value)
     }
 
+    /// Adds one that was made long ago.
     pub fn store_as(&self, certificate: &str, id: &str, value: &str) {
-        self.state().store_as(certificate, id, value);
+        self.state().store_as(certificate, id, value, 1_000_000_000);
     }
 
     /// Adds a version for these hosts, as a PFX.

@@ -1,46 +1,33 @@
-//! Which version a vault Secret should hold. Each rule has a file, and the first that picks one decides.
+//! Which version a vault Secret should hold. `rule.rs` is the whole choice, and the other files supply it.
 
-mod answer;
-mod approval;
-mod disabled;
-mod inheritance;
-mod last_good;
-mod newest;
-mod out_of_date;
+mod baseline;
+mod intent;
 mod pin;
+mod reads;
 mod record;
-mod served;
-mod start;
+mod rule;
+mod sighting;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvtls_x509::{
     CertInfo, Digest, Version,
-    hold::{Change, Holding, Hosts, Ruling},
+    hold::{Change, Holding, Hosts, Objection, Ruling},
 };
 
 use super::VaultSlot;
 use crate::{
-    problem::{BadRequest, Problem, VersionProblem},
+    problem::{BadRequest, HostProblem, Problem, VaultFailure, VersionProblem},
     resources::{Secret, Versions},
+    rollout::Sighting,
     source::CertificateUri,
 };
-use answer::{Answer, Pick};
-pub(super) use answer::{Basis, Judged};
-
-const RULES: [fn(&Choice) -> Answer; 7] = [
-    pin::follow,
-    inheritance::follow,
-    approval::follow,
-    disabled::go_back,
-    last_good::catch_up,
-    served::catch_up,
-    newest::unless_held,
-];
-
-/// Each can refuse what a rule has picked, whoever asked for it.
-const VETOES: [fn(&Choice, &Pick) -> Option<Problem>; 1] = [out_of_date::objection];
+use intent::Intent;
+pub use reads::Reads;
+pub(super) use reads::Vault;
 
 /// A version as it would be written now, under the trusted roots of the moment.
 #[derive(Clone)]
@@ -50,21 +37,58 @@ pub struct Candidate {
     pub info: Arc<CertInfo>,
 }
 
-/// All that the rules go by.
+/// All that the rule goes by.
 pub(super) struct Choice<'a> {
     pub secret: &'a str,
     pub uri: &'a CertificateUri,
     pub found: &'a VaultSlot,
+    pub vault: Vault<'a>,
     /// What the Secret's annotations say, or said before it was deleted.
     pub versions: &'a Versions,
     pub hosts: Hosts<'a>,
+    /// How strictly its own contents are defended.
     pub holding: Holding,
+    /// That of the settings, for anything else.
+    pub usual_holding: Holding,
     /// No host has moved to it yet, so it has no clients.
     pub awaits_cutover: bool,
+    /// What its hosts serve meanwhile.
+    pub outgoing: Option<&'a Arc<CertInfo>>,
     pub now: Timestamp,
 }
 
-/// What the rules come to.
+#[derive(Default)]
+struct Pick {
+    /// `None` leaves the Secret's contents as they are.
+    version: Option<Candidate>,
+    basis: Basis,
+    judged: Option<Judged>,
+    problems: Vec<Problem>,
+}
+
+/// A version that was compared with what the Secret serves. It is the newest, unless a pin was inherited.
+pub struct Judged {
+    pub version: Candidate,
+    pub ruling: Ruling,
+}
+
+/// Why the Secret is to hold that version.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Basis {
+    /// It stays as it is, or is put back as it was.
+    #[default]
+    Kept,
+    /// The same, since it has a pin that cannot be followed now.
+    KeptForAPin,
+    Pinned,
+    Approved,
+    /// It is the latest that passes.
+    Latest,
+    /// The same, and the one that it held has been disabled.
+    GoneBack,
+}
+
+/// What the rule comes to.
 #[derive(Default)]
 pub(super) struct Chosen {
     /// `None` when we have none that the Secret may hold.
@@ -72,12 +96,12 @@ pub(super) struct Chosen {
     pub basis: Basis,
     pub judged: Option<Judged>,
     pub problems: Vec<Problem>,
-    /// The ids of the other versions that the rules looked at, or would have.
-    pub reads: Vec<String>,
+    pub reads: Reads,
     /// The vault has yet to answer for one of those.
     pub is_reading: bool,
     /// The Secret's annotations once it is written.
     pub versions: Arc<Versions>,
+    pub sighting: Option<Sighting>,
 }
 
 impl Candidate {
@@ -92,85 +116,98 @@ impl Candidate {
 
     /// Whether the annotations name this version.
     pub(super) fn is_recorded_in(&self, versions: &Versions) -> bool {
-        versions.present_of(&self.uri) == Some(&self.version.id)
+        versions.present_of(&self.uri) == Some(self.id())
+    }
+
+    fn id(&self) -> &str {
+        &self.version.id
+    }
+}
+
+impl Judged {
+    pub fn objection(&self) -> Option<&Objection> {
+        match &self.ruling {
+            Ruling::Hold(objection) => Some(objection),
+            Ruling::Publish | Ruling::PublishDespite(_) => None,
+        }
+    }
+}
+
+impl Pick {
+    fn of(version: Option<&Candidate>, basis: Basis) -> Self {
+        Self {
+            version: version.cloned(),
+            basis,
+            ..Self::default()
+        }
+    }
+
+    fn with_problem(mut self, problem: impl Into<Option<Problem>>) -> Self {
+        self.problems.extend(problem.into());
+        self
+    }
+}
+
+impl Basis {
+    fn is_pinned(self) -> bool {
+        matches!(self, Self::Pinned | Self::KeptForAPin)
     }
 }
 
 impl Chosen {
     pub(super) fn is_pinned(&self) -> bool {
-        matches!(self.basis, Basis::Pinned | Basis::KeptForAPin)
+        self.basis.is_pinned()
     }
 }
 
 impl<'a> Choice<'a> {
     pub(super) fn choose(&self) -> Chosen {
-        let mut reads = Vec::new();
-        let mut problems = Vec::new();
-        let mut pick = Pick::default();
-        for rule in RULES {
-            let answer = rule(self);
-            reads.extend(answer.reads);
-            problems.extend(answer.problem);
-            if let Some(picked) = answer.pick {
-                pick = picked;
-                break;
+        let (intent, mut pick) = match Intent::of(self) {
+            Ok(intent) => {
+                let pick = rule::pick(self, &intent);
+                (intent, pick)
             }
-        }
-        if let Some(objection) = VETOES.iter().find_map(|veto| veto(self, &pick)) {
+            Err(awaited) => {
+                let is_pinned = self.present().is_some() && self.versions.pin.is_some();
+                let basis = if is_pinned {
+                    Basis::KeptForAPin
+                } else {
+                    Basis::Kept
+                };
+                (Intent::own(self), self.keep(basis).with_problem(awaited.0))
+            }
+        };
+        if let Some(objection) = self.harm_to_a_neighbour(&pick) {
             pick.version = None;
-            problems.push(objection);
+            pick.problems.push(objection);
         }
-        reads.retain(|id| CertificateUri::is_version(id) && !self.is_newest(id));
+        // What is read from here on is for the cluster's sake, and the Secret does not wait for it.
+        let is_reading = self.vault.is_awaited();
+        let sighting = sighting::of(self, &pick);
         Chosen {
-            versions: Arc::new(record::after(self, &pick)),
+            versions: Arc::new(record::after(self, intent, &pick)),
             version: pick.version,
             basis: pick.basis,
             judged: pick.judged,
-            problems,
-            is_reading: self.awaits_any(&reads),
-            reads,
+            problems: pick.problems,
+            reads: self.vault.reads(),
+            is_reading,
+            sighting,
         }
     }
 
-    fn is_newest(&self, id: &str) -> bool {
-        self.found
-            .latest
-            .as_ref()
-            .is_some_and(|newest| newest.version.id == id)
-    }
-
-    /// One version of the certificate. It is `None` until a rule has named it in [`Answer::reading`], and the vault has
-    /// answered.
-    fn version(&self, id: &str) -> Option<Result<&'a Candidate, &'a Problem>> {
-        if self.is_newest(id) {
-            return self.found.latest.as_ref().map(Ok);
-        }
-        self.found.by_id.get(id).map(Result::as_ref)
-    }
-
-    fn awaits_any(&self, ids: &[String]) -> bool {
-        ids.iter().any(|id| self.version(id).is_none())
-    }
-
-    /// The version that a person has named in an annotation, if it is in date for as long as `until` says.
-    fn requested(
-        &self,
-        id: &str,
-        until: fn(&CertInfo) -> Timestamp,
-    ) -> Option<Result<&'a Candidate, BadRequest>> {
-        if !CertificateUri::is_version(id) {
-            return Some(Err(BadRequest::Malformed));
-        }
-        Some(match self.version(id)? {
-            Ok(found) if found.info.is_valid_at(self.now) && self.now < until(&found.info) => {
-                Ok(found)
-            }
-            Ok(found) => Err(BadRequest::OutOfDate {
-                from: found.info.validity.not_before,
-                until: found.info.expiry(),
-            }),
-            Err(problem) => Err(BadRequest::Unreadable(problem.clone().into())),
-        })
+    /// A certificate that is out of date is better than none, unless it would take another object's host down. Some
+    /// proxies pool all certificates by name, whoever owns them and whatever their dates.
+    fn harm_to_a_neighbour(&self, pick: &Pick) -> Option<Problem> {
+        let next = pick.version.as_ref()?;
+        let neighbour = self.found.neighbour_at_risk.as_ref()?;
+        let objection = HostProblem::OutOfDateCopy {
+            certificate: next.uri.short(),
+            version: next.version.id.clone(),
+            neighbour: neighbour.id.to_string(),
+            hosts: neighbour.hosts.clone(),
+        };
+        (!next.info.leaf_validity.contains(self.now)).then(|| objection.into())
     }
 
     fn not_followed(&self, annotation: &'static str, value: &str, cause: BadRequest) -> Problem {
@@ -188,10 +225,24 @@ impl<'a> Choice<'a> {
         self.versions.present_of(self.uri)
     }
 
+    /// As far as the vault has been asked.
+    fn is_present_disabled(&self) -> bool {
+        let answer = self.present().and_then(|id| self.found.by_id.get(id));
+        let failure = answer.and_then(|answer| answer.as_ref().err()?.vault_failure());
+        failure == Some(&VaultFailure::Disabled)
+    }
+
     /// What we last put in the Secret: from memory, or read again after a restart.
     fn copy(&self) -> Option<&'a Candidate> {
         let read_again = || self.found.by_id.get(self.present()?)?.as_ref().ok();
         self.found.copy.as_ref().or_else(read_again)
+    }
+
+    /// The same, or the newest version if the Secret's annotations name that.
+    fn written(&self) -> Option<&'a Candidate> {
+        let newest = self.found.latest.as_ref();
+        self.copy()
+            .or(newest.filter(|newest| newest.is_recorded_in(self.versions)))
     }
 
     /// What the Secret holds, or would once it is restored.
@@ -200,32 +251,25 @@ impl<'a> Choice<'a> {
     }
 
     /// Leaves the Secret as it is, and has a copy at hand to restore it from.
-    fn keep(&self, basis: Basis) -> Answer {
+    fn keep(&self, basis: Basis) -> Pick {
         // A read goes on once it has begun, so that one read serves all the Secrets that share the version.
         let is_needed = |id: &&str| self.found.copy.is_none() || self.found.by_id.contains_key(*id);
-        let is_readable = self.found.latest.is_some() || self.found.is_newest_useless();
-        let to_read = if is_readable {
-            self.present().filter(is_needed)
-        } else {
-            None
-        };
-        let copy = self
-            .copy()
-            .filter(|copy| !matches!(self.against_the_secret(copy), Ruling::Hold(_)));
-        Answer::pick(copy, basis).reading(to_read)
+        if self.found.is_answered()
+            && let Some(present) = self.present().filter(is_needed)
+        {
+            self.vault.get(present);
+        }
+        let is_no_worse =
+            |copy: &&Candidate| !is_held(&self.against_the_secret(copy, self.holding));
+        Pick::of(self.copy().filter(is_no_worse), basis)
     }
 
     /// Only what kvtls wrote or adopted is protected in full. What someone put in its place is restored.
-    fn against_the_secret(&self, next: &Candidate) -> Ruling {
-        let recorded = self
-            .found
-            .latest
-            .as_ref()
-            .filter(|latest| latest.is_recorded_in(self.versions));
+    fn against_the_secret(&self, next: &Candidate, holding: Holding) -> Ruling {
         let in_place = self.found.in_place();
-        let written = self.copy().or(recorded).zip(in_place);
+        let written = self.written().zip(in_place);
         if written.is_none_or(|(written, in_place)| written.info.has_same_leaf(in_place)) {
-            return self.compare(in_place, next, self.holding);
+            return self.compare(in_place, next, holding);
         }
         match self.compare(in_place, next, Holding::BasicsOnly) {
             held @ Ruling::Hold(_) => held,
@@ -250,4 +294,24 @@ impl<'a> Choice<'a> {
         }
         .ruling(holding)
     }
+
+    /// Whatever the hosts, so that the answer is the same in every namespace.
+    fn in_general(&self, present: &Candidate, next: &Candidate) -> Ruling {
+        let change = Change {
+            present: &present.info,
+            next: &next.info,
+            hosts: Hosts::default(),
+            now: self.now,
+        };
+        let holding = if next.version.created < present.version.created {
+            self.usual_holding.max(Holding::OnTheWayBack)
+        } else {
+            self.usual_holding
+        };
+        change.ruling(holding)
+    }
+}
+
+fn is_held(ruling: &Ruling) -> bool {
+    matches!(ruling, Ruling::Hold(_))
 }

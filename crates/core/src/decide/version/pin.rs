@@ -1,77 +1,75 @@
 //! `kvtls.dev/pin`: serve this version, whatever the vault's newest is.
 
-use kvtls_x509::{CertInfo, hold::Ruling};
+use kvtls_x509::{CertInfo, hold::Holding};
 
-use super::{Answer, Basis, Candidate, Choice};
+use super::{Basis, Candidate, Choice, Intent, Judged, Pick, is_held};
 use crate::{annotations::PIN, problem::BadRequest};
 
 /// A pin that this passes over is removed by the write that brings another version. So a mistake in the URI that is
 /// taken back leaves the pin standing.
-pub(super) fn follow(choice: &Choice) -> Answer {
-    let Some(pin) = choice.versions.pin.as_deref() else {
-        return Answer::pass();
-    };
-    if choice.versions.source_other_than(choice.uri).is_some() {
-        return Answer::pass();
+pub(super) fn follow(choice: &Choice, intent: &Intent) -> Option<Pick> {
+    let pin = intent.wanted.pin.as_deref()?;
+    if intent.wanted.is_pinned_as_adopted() {
+        let has_time = choice.now < choice.serving()?.last_hour_from();
+        return has_time.then(|| Pick::of(None, Basis::Pinned));
     }
-    if choice.versions.is_pinned_as_adopted() {
-        let has_time = choice
-            .serving()
-            .is_some_and(|serving| choice.now < serving.last_hour_from());
-        return if has_time {
-            Answer::pick(None, Basis::Pinned)
-        } else {
-            Answer::pass()
-        };
+    Some(
+        match choice.vault.requested(pin, CertInfo::last_hour_from) {
+            None => choice.keep(Basis::KeptForAPin),
+            Some(Ok(pinned)) if intent.is_pin_inherited => unless_held(choice, intent, pinned),
+            Some(Ok(pinned)) if is_repaired_by_hand(choice, pinned) => {
+                Pick::of(None, Basis::Pinned)
+            }
+            Some(Ok(pinned))
+                if let Some(revocation) = &pinned.info.revocation
+                    && !is_meant(choice, intent, pin) =>
+            {
+                keep_while_there_is_time(choice, pin, BadRequest::Revoked(revocation.clone()))?
+            }
+            Some(Ok(pinned)) => Pick::of(Some(pinned), Basis::Pinned),
+            Some(Err(cause)) => keep_while_there_is_time(choice, pin, cause)?,
+        },
+    )
+}
+
+/// What is inherited never replaces working TLS unchecked.
+fn unless_held(choice: &Choice, intent: &Intent, pinned: &Candidate) -> Pick {
+    let holding = choice.holding.max(Holding::OnTheWayBack);
+    let ruling = choice.compare(choice.serving(), pinned, holding);
+    if !is_held(&ruling) || intent.covers(pinned, choice) {
+        return Pick::of(Some(pinned), Basis::Pinned);
     }
-    let answer = match choice.requested(pin, CertInfo::last_hour_from) {
-        None => choice.keep(Basis::KeptForAPin),
-        Some(Ok(pinned)) if is_repaired_by_hand(choice, pinned) => {
-            Answer::pick(None, Basis::Pinned)
-        }
-        Some(Ok(pinned))
-            if let Some(revocation) = &pinned.info.revocation
-                && !is_meant(choice, pin) =>
-        {
-            keep_while_there_is_time(choice, pin, BadRequest::Revoked(revocation.clone()))
-        }
-        Some(Ok(pinned)) => Answer::pick(Some(pinned), Basis::Pinned),
-        Some(Err(cause)) => keep_while_there_is_time(choice, pin, cause),
-    };
-    answer.reading([pin])
+    let version = pinned.clone();
+    Pick {
+        judged: Some(Judged { version, ruling }),
+        ..choice.keep(Basis::Kept)
+    }
 }
 
 /// The Secret has that version already, or a person has named it. A rollback picks one without having read a list.
-fn is_meant(choice: &Choice, pin: &str) -> bool {
-    choice.present() == Some(pin)
-        || choice
-            .versions
-            .pinned_by()
-            .is_none_or(|command| command.named)
+fn is_meant(choice: &Choice, intent: &Intent, pin: &str) -> bool {
+    let command = intent.wanted.pinned_by();
+    choice.present() == Some(pin) || command.is_none_or(|command| command.named)
 }
 
 /// The Secret has the pinned leaf, with a better chain than the vault's.
 fn is_repaired_by_hand(choice: &Choice, pinned: &Candidate) -> bool {
     let in_place = choice.found.in_place();
     in_place.is_some_and(|in_place| in_place.has_same_leaf(&pinned.info))
-        && choice.present() == Some(&pinned.version.id)
-        && matches!(choice.against_the_secret(pinned), Ruling::Hold(_))
+        && choice.present() == Some(pinned.id())
+        && is_held(&choice.against_the_secret(pinned, choice.holding))
 }
 
-fn keep_while_there_is_time(choice: &Choice, pin: &str, cause: BadRequest) -> Answer {
+fn keep_while_there_is_time(choice: &Choice, pin: &str, cause: BadRequest) -> Option<Pick> {
     let kept = choice.keep(Basis::KeptForAPin);
     let is_outage = matches!(&cause, BadRequest::Unreadable(problem) if problem.is_an_outage());
     let has_time = match choice.serving() {
         Some(serving) => choice.now < serving.last_hour_from(),
-        None => is_outage || choice.awaits_any(&kept.reads),
+        None => is_outage || choice.vault.is_awaited(),
     };
-    if !has_time {
-        Answer { pick: None, ..kept }
-    } else if is_outage && choice.versions.holds_its_pin() {
-        kept
-    } else {
-        kept.with_problem(choice.not_followed(PIN, pin, cause))
-    }
+    let is_followed = is_outage && choice.present() == Some(pin);
+    let problem = (!is_followed).then(|| choice.not_followed(PIN, pin, cause));
+    has_time.then(|| kept.with_problem(problem))
 }
 
 #[cfg(test)]
@@ -151,7 +149,7 @@ mod tests {
                 "a resume",
                 |mut scene| {
                     scene.ask("pin", "");
-                    scene
+                    scene.vault(&good())
                 },
                 false,
             ),
@@ -166,6 +164,28 @@ mod tests {
                 "{case}"
             );
             assert_eq!(scene.message().contains("pinned"), stays, "{case}");
+        }
+    }
+
+    #[test]
+    fn what_was_rolled_back_from_stays_out_until_it_is_named_or_time_runs_out() {
+        for way_in in [Some("approve"), Some("pin"), None] {
+            let first = Leaf::valid(&[HOST], -9 * DAY, 3 * DAY);
+            let mut scene = Scene::serving(&first).vault(&good());
+            scene.settle();
+            for pin in [scene.id(0), String::new()] {
+                scene.ask("pin", &pin);
+                scene.settle();
+            }
+            scene.restart();
+            scene.settle();
+            assert!(scene.holds(&first) && scene.message().contains("was rolled back from"));
+            match way_in {
+                Some(annotation) => scene.ask(annotation, &scene.id(1)),
+                None => scene.pass(Duration::from_mins(3 * 24 * 60 - 30)),
+            }
+            scene.settle();
+            assert_eq!(scene.on_secret("version"), scene.id(1), "{way_in:?}");
         }
     }
 

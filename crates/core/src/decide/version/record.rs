@@ -3,44 +3,52 @@
 use jiff::Timestamp;
 use kvtls_x509::CertInfo;
 
-use super::{Basis, Candidate, Choice, Pick};
+use super::{Basis, Candidate, Choice, Intent, Pick};
 use crate::{
     resources::{
         History, Versions,
-        history::{Description, Entry},
+        history::{Arrival, Description, Entry},
     },
-    rollout::WishKind,
     text,
 };
 
-pub(super) fn after(choice: &Choice, pick: &Pick) -> Versions {
-    let mut versions = choice.versions.clone();
+pub(super) fn after(choice: &Choice, intent: Intent, pick: &Pick) -> Versions {
+    let next = pick.version.as_ref();
+    let next = next.filter(|next| !next.is_recorded_in(choice.versions));
+    // What a new Secret takes over comes with its first version, or not at all.
+    let is_its_own = choice.present().is_some()
+        || choice.versions.source.is_none()
+            && !intent.is_pin_inherited
+            && choice.serving().is_some();
+    let mut versions = match next {
+        Some(_) => intent.wanted,
+        None if is_its_own => Versions {
+            pin: intent.wanted.pin,
+            command: intent.wanted.command,
+            ..choice.versions.clone()
+        },
+        None => choice.versions.clone(),
+    };
     versions.held = held(choice, pick);
     if let Some(notes) = &choice.found.revocations.notes {
+        // Whoever approved it did not know.
+        let is_news = |id: &str| notes.has_version(id) && !choice.versions.revoked.has_version(id);
+        versions.approval.take_if(|approval| is_news(approval));
         versions.revoked = notes.clone();
     }
-    let Some(next) = pick
-        .version
-        .as_ref()
-        .filter(|next| !next.is_recorded_in(choice.versions))
-    else {
+    let Some(next) = next else {
         return versions;
     };
-    let id = next.version.id.as_str();
-    versions.history = history(choice, next, pick.basis);
+    let id = next.id();
+    versions.history = history(choice, &versions.history, next, pick.basis);
     versions.set_source(&next.uri);
     versions.present = Some(id.into());
     versions.pin = (pick.basis == Basis::Pinned).then(|| id.into());
     // One that was left standing could later publish an old version.
     versions.approval.take_if(|approval| **approval != *id);
-    if choice.present().is_none() && choice.versions.source.is_some() {
-        versions.command = None;
-    }
-    if let Some(wish) = &pick.inherited {
-        versions.command = wish.command.clone();
-        if wish.kind == WishKind::Approval {
-            versions.approval = Some(id.into());
-        }
+    // It was named, or nothing else was left. Without this the Secret would leave it again.
+    if choice.found.rollout.has_rolled_back(id) && !choice.awaits_cutover {
+        versions.approval = Some(id.into());
     }
     versions
 }
@@ -54,7 +62,7 @@ fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
             .as_ref()
             .is_none_or(|problem| problem.is_an_outage());
     match &pick.judged {
-        _ if matches!(pick.basis, Basis::Pinned | Basis::KeptForAPin) => None,
+        _ if pick.basis.is_pinned() => None,
         _ if is_unknown => choice.versions.held.clone(),
         Some(judged) => judged
             .objection()
@@ -63,48 +71,50 @@ fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
     }
 }
 
-fn history(choice: &Choice, next: &Candidate, basis: Basis) -> History {
-    let mut history = choice.versions.history.clone();
-    let source = next.uri.to_string();
+fn history(choice: &Choice, before: &History, next: &Candidate, basis: Basis) -> History {
+    let mut history = before.clone();
+    let source = next.uri.as_str();
     // The version that is leaving has no entry if a release without histories wrote it, or the history was damaged.
-    let leaving = choice
-        .copy()
-        .filter(|copy| copy.is_recorded_in(choice.versions))
-        .map(|copy| &copy.info)
-        .or(choice.found.in_place());
     if let (Some(source), Some(present)) = (&choice.versions.source, &choice.versions.present)
         && history.find(source, present).is_none()
     {
-        history = history.with(entry(source, present, leaving.map(|info| &**info), None));
+        let copy = choice
+            .copy()
+            .filter(|copy| copy.is_recorded_in(choice.versions));
+        let info = copy.map(|copy| &copy.info).or(choice.found.in_place());
+        let of = description(source, present, info.map(|info| &**info));
+        history = history.with(Entry::new(of, None), Arrival::AtTheNewest);
     }
-    // A pin to a version that is not in the history is a rollback too, unless that version is a later one.
-    let is_newest = choice.is_newest(&next.version.id);
-    let is_later = leaving.is_some_and(|leaving| {
-        next.info.leaf_validity.not_before > leaving.leaf_validity.not_before
-    });
-    let is_a_rollback = basis == Basis::Pinned && !is_newest && !is_later;
-    // Nor is a version that a safe cut-over held back any way back.
-    let was_never_accepted = choice.versions.held == choice.versions.present;
-    if (is_a_rollback || was_never_accepted)
-        && let Some(present) = choice.present()
+    // A version that a safe cut-over held back is no way back.
+    if let Some(present) = choice.present()
+        && choice.versions.held == choice.versions.present
     {
-        history = history.with_rolled_back(&source, present);
+        history = history.with_skipped(source, present);
     }
+    let of = Description {
+        created: Some(next.version.created),
+        ..description(source, next.id(), Some(&next.info))
+    };
+    let arrival = match basis {
+        _ if choice.vault.is_newest(next.id()) => Arrival::AtTheNewest,
+        Basis::Pinned => Arrival::ByAPin,
+        _ => Arrival::ByRotation,
+    };
     let now = Timestamp::from_second(choice.now.as_second()).ok();
-    history.with(entry(&source, &next.version.id, Some(&next.info), now))
+    history.with(Entry::new(of, now), arrival)
 }
 
-fn entry(source: &str, version: &str, info: Option<&CertInfo>, since: Option<Timestamp>) -> Entry {
+fn description(source: &str, version: &str, info: Option<&CertInfo>) -> Description {
     let leaf = info.and_then(|info| info.summaries().next());
-    let description = Description {
+    Description {
         source: source.to_owned(),
         version: version.to_owned(),
+        created: None,
         starts: info.map(|info| info.leaf_validity.not_before),
         expires: info.map(CertInfo::expiry),
         issuer: leaf.as_ref().map(|leaf| text::shorten(&leaf.issuer, 100)),
         sha256: leaf.map(|leaf| leaf.sha256),
-    };
-    Entry::new(description, since)
+    }
 }
 
 #[cfg(test)]

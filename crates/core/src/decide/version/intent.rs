@@ -1,0 +1,178 @@
+//! What people want of one Secret: what its annotations say, and then the cluster's command if that came later.
+//!
+//! A new Secret has been told nothing, and takes after its example: a Secret of its own namespace.
+
+use std::sync::Arc;
+
+use kvtls_x509::hold::Holding;
+
+use super::{Candidate, Choice, is_held, reads::Awaited};
+use crate::{
+    annotations::PIN_AS_ADOPTED,
+    resources::Versions,
+    rollout::{Action, Command},
+};
+
+pub(super) struct Intent {
+    /// The Secret's annotations, with the pin, the approval and the command that now apply.
+    pub wanted: Versions,
+    /// Nobody has asked for that pin with this Secret in mind.
+    pub is_pin_inherited: bool,
+}
+
+impl Intent {
+    pub(super) fn own(choice: &Choice) -> Self {
+        Self {
+            wanted: choice.versions.clone(),
+            is_pin_inherited: false,
+        }
+    }
+
+    pub(super) fn of(choice: &Choice) -> Result<Self, Awaited> {
+        let mut intent = Self::own(choice);
+        if choice.present().is_none() {
+            if let Some(problem) = &choice.found.record_problem {
+                return Err(Awaited(Some(problem.clone())));
+            }
+            intent.start_afresh(choice);
+        }
+        let command = choice.found.rollout.command.as_ref();
+        if let Some(command) = command.filter(|command| Some(command.at) > intent.wanted.told_at())
+        {
+            intent.obey(command, choice)?;
+        }
+        if intent.is_pin_inherited
+            && let Some(pin) = &intent.wanted.pin
+            && (choice.vault.usable(pin)?).is_none_or(|pinned| pinned.info.revocation.is_some())
+        {
+            (intent.wanted.pin, intent.is_pin_inherited) = (None, false);
+        }
+        Ok(intent)
+    }
+
+    fn start_afresh(&mut self, choice: &Choice) {
+        let wanted = &mut self.wanted;
+        // What was said of another URI does not carry over, and an approval is no answer to a pause.
+        if wanted.source_other_than(choice.uri).is_some() {
+            wanted.pin = None;
+        }
+        if wanted.pin.is_some() {
+            return;
+        }
+        let is_of_another_uri = wanted.source.is_some();
+        (wanted.command).take_if(|command| is_of_another_uri || command.action == Action::Approve);
+        let Some(example) = choice
+            .found
+            .example
+            .as_ref()
+            .filter(|_| wanted.command.is_none())
+        else {
+            return;
+        };
+        wanted.pin = example.pin.clone();
+        wanted.command = example.command.clone();
+        wanted.history = wanted.history.with_the_rollbacks_of(&example.history);
+        self.is_pin_inherited = wanted.pin.is_some();
+        // An approval would replace working TLS unchecked.
+        if wanted.approval.is_none() && choice.serving().is_none() && !choice.awaits_cutover {
+            wanted.approval = example.approval.clone();
+        }
+    }
+
+    fn obey(&mut self, command: &Command, choice: &Choice) -> Result<(), Awaited> {
+        let version = command.version.as_deref();
+        let pin = match (command.action, choice.present()) {
+            (Action::Resume | Action::Approve, _) => None,
+            (Action::Pause, Some(present)) => Some(present),
+            (Action::Rollback, Some(present)) => way_back(command, present, choice)?,
+            (_, None) if choice.versions.is_pinned_as_adopted() => Some(PIN_AS_ADOPTED),
+            (_, None) if choice.versions.source.is_none() && choice.serving().is_some() => {
+                version.or(Some(PIN_AS_ADOPTED))
+            }
+            (_, None) => version,
+        };
+        self.is_pin_inherited = choice.present().is_none() && pin.is_some() && pin == version;
+        self.wanted.pin = pin.map(Into::into);
+        self.wanted.command = Some(Arc::new(Command {
+            inherited: true,
+            ..command.about(pin)
+        }));
+        Ok(())
+    }
+
+    /// The versions of this URI that the Secret has held, latest first.
+    pub(super) fn history<'a>(&self, choice: &Choice<'a>) -> impl Iterator<Item = &'a str> {
+        let (entries, uri) = (choice.versions.history.entries().iter().rev(), choice.uri);
+        let own = entries.filter(move |entry| entry.of.source == uri.as_str());
+        own.map(|entry| entry.of.version.as_str())
+    }
+
+    pub(super) fn has_rolled_back(&self, id: &str, choice: &Choice) -> bool {
+        let history = &self.wanted.history;
+        (history.has_rolled_back(choice.uri.as_str(), id)
+            || choice.found.rollout.has_rolled_back(id))
+            && !self.approves(id)
+    }
+
+    pub(super) fn approves(&self, id: &str) -> bool {
+        self.wanted.approval.as_deref() == Some(id)
+    }
+
+    /// An approval that has yet to be followed.
+    pub(super) fn new_approval(&self, choice: &Choice) -> Option<&str> {
+        let approval = self.wanted.approval.as_deref();
+        approval.filter(|approval| choice.present() != Some(approval))
+    }
+
+    /// An approval lets in a version that is in date. It covers a revocation only if the Secret said so at the time.
+    pub(super) fn covers(&self, next: &Candidate, choice: &Choice) -> bool {
+        self.approves(next.id())
+            && next.info.is_valid_at(choice.now)
+            && (next.info.revocation.is_none() || choice.versions.revoked.has_version(next.id()))
+    }
+}
+
+/// Where the cluster's rollback takes this Secret. Unless a person has named the version, that is never forward, and
+/// never to one that would break what it serves while it has a way back of its own.
+fn way_back<'a>(
+    command: &Command,
+    present: &'a str,
+    choice: &Choice<'a>,
+) -> Result<Option<&'a str>, Awaited> {
+    let target = match command.version.as_deref() {
+        Some(target) if target == present => return Ok(Some(present)),
+        Some(target) => choice.vault.usable(target)?,
+        None => None,
+    };
+    let Some(target) = target.filter(|target| command.named || target.info.revocation.is_none())
+    else {
+        return Ok(None);
+    };
+    let (versions, uri) = (choice.versions, choice.uri.as_str());
+    if command.named {
+        return Ok(Some(target.id()));
+    }
+    let entry = versions.history.find(uri, present);
+    let created = match entry.and_then(|entry| entry.of.created) {
+        Some(created) => Some(created),
+        None => choice.vault.usable(present)?.map(|it| it.version.created),
+    };
+    if created.is_some_and(|created| created < target.version.created) {
+        return Ok(Some(present));
+    }
+    let is_its_own = versions
+        .ways_back()
+        .next()
+        .is_some_and(|own| own.of.version == target.id());
+    let is_unfit = versions.history.has_rolled_back(uri, target.id())
+        || !is_its_own && is_held(&choice.compare(choice.serving(), target, Holding::OnTheWayBack));
+    if is_unfit && versions.is_rolled_back() {
+        return Ok(Some(present));
+    }
+    for own in versions.ways_back().filter(|_| is_unfit) {
+        if let Some(own) = choice.vault.usable(&own.of.version)? {
+            return Ok(Some(own.id()));
+        }
+    }
+    Ok(Some(target.id()))
+}

@@ -1,0 +1,120 @@
+//! What the cluster learns from one reconcile. A Secret only prompts it: each answer is the vault's, whatever the hosts.
+
+use kvtls_x509::CertInfo;
+
+use super::{Candidate, Choice, Pick, is_held, reads::Awaited};
+use crate::{
+    problem::BadRequest,
+    rollout::{Action, Known, Proposal, Sighting, Verdict, steps::MAX_HINTS},
+};
+
+pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
+    let found = choice.found;
+    if choice.uri.version().is_some() || !found.is_answered() || found.record_problem.is_some() {
+        return None;
+    }
+    let rotated_to = pick.version.as_ref();
+    let rotated_to = rotated_to.filter(|it| !pick.basis.is_pinned() && it.uri == *choice.uri);
+    let news = |version: &Candidate| {
+        let known = found.rollout.get(version.id());
+        let is_served = rotated_to.is_some_and(|served| served.id() == version.id());
+        let seen = Known {
+            good: known.is_some_and(|known| known.good) || is_good(version, choice).ok()?,
+            served: known.is_some_and(|known| known.served) || is_served,
+            rolled_back: known.is_some_and(|known| known.rolled_back),
+            ..Known::from(&*version.version)
+        };
+        (known != Some(&seen)).then_some(seen)
+    };
+    let earlier = rotated_to.filter(|version| !choice.vault.is_newest(version.id()));
+    let versions: Vec<_> = earlier
+        .into_iter()
+        .chain(&found.latest)
+        .filter_map(news)
+        .collect();
+    let verdict = found
+        .rollout
+        .pending()
+        .and_then(|proposal| Some((proposal.command.at, verdict_on(proposal, choice).ok()?)));
+    (!versions.is_empty() || verdict.is_some()).then(|| Sighting {
+        certificate: choice.uri.short(),
+        versions,
+        verdict,
+    })
+}
+
+/// Whether it could replace the last good version.
+fn is_good(version: &Candidate, choice: &Choice) -> Result<bool, Awaited> {
+    let rollout = &choice.found.rollout;
+    for id in rollout.good_versions() {
+        // In an ordinary rotation our copy is that version, so this costs no read.
+        let copy = choice.found.copy.as_ref();
+        let good = match copy.filter(|copy| copy.id() == id && copy.info.is_valid_at(choice.now)) {
+            Some(copy) => Some(copy),
+            None => choice.vault.usable(id)?,
+        };
+        if let Some(good) = good {
+            return Ok(!is_held(&choice.in_general(good, version)));
+        }
+    }
+    // With none, the newest is good at first sight. That a Secret holds it back is a reason to look further instead.
+    let is_held_back =
+        choice.versions.held.as_deref() == Some(version.id()) && choice.outgoing.is_none();
+    Ok(rollout.get(version.id()).is_none() && !is_held_back && !is_only_kept(version, choice))
+}
+
+/// The Secret had it already, and so it proves nothing.
+fn is_only_kept(version: &Candidate, choice: &Choice) -> bool {
+    !choice.vault.is_newest(version.id()) && choice.present() == Some(version.id())
+}
+
+fn verdict_on(proposal: &Proposal, choice: &Choice) -> Result<Verdict, Awaited> {
+    let accept = |answer: Result<&Candidate, BadRequest>, id: &str| match answer {
+        Ok(version) => Ok(Some(Known::from(&*version.version))),
+        Err(cause) => Err(format!("version {id} cannot be served: {cause}")),
+    };
+    let mut hints = proposal.hints.iter().take(MAX_HINTS);
+    Ok(match (proposal.command.action, &proposal.command.version) {
+        (Action::Approve, _) => match hints.find(|hint| choice.vault.is_newest(hint)) {
+            Some(id) => accept(choice.vault.verdict(id, CertInfo::expiry)?, id),
+            None => Ok(None),
+        },
+        (Action::Rollback, Some(id)) => accept(choice.vault.verdict(id, CertInfo::last_hour_from)?, id),
+        (Action::Rollback, None) => match way_back(hints.map(String::as_str), choice)? {
+            Some(version) => accept(Ok(version), version.id()),
+            None => Err("no earlier version that was served here is enabled and in date, so name one with --to".to_owned()),
+        },
+        (Action::Pause | Action::Resume, _) => Ok(None),
+    })
+}
+
+/// Where the record does not reach back, as after an upgrade, it is the latest hint that the vault bears out.
+fn way_back<'a, 'h>(
+    hints: impl Iterator<Item = &'h str>,
+    choice: &Choice<'a>,
+) -> Result<Option<&'a Candidate>, Awaited> {
+    let rollout = &choice.found.rollout;
+    let sound = |id| {
+        let version = choice.vault.usable(id)?;
+        Ok(version.filter(|version| version.info.revocation.is_none()))
+    };
+    for id in rollout.ways_back() {
+        if let Some(version) = sound(id)? {
+            return Ok(Some(version));
+        }
+    }
+    // It is there once this Secret, or another, has been reconciled.
+    let left = rollout.last_served().ok_or(Awaited(None))?;
+    let served = choice.vault.usable(&left.version)?;
+    let mut earlier = Vec::new();
+    for id in hints.filter(|id| !rollout.has_rolled_back(id)) {
+        earlier.extend(choice.vault.usable(id)?.filter(|version| {
+            version.info.revocation.is_none()
+                && Some(version.version.created) < left.created
+                && served.is_none_or(|served| !is_held(&choice.in_general(served, version)))
+        }));
+    }
+    Ok(earlier
+        .into_iter()
+        .max_by_key(|version| version.version.created))
+}
