@@ -66,9 +66,9 @@ fn no_story_breaks_a_law() {
     }
 }
 
-/// Each broke a law in an earlier release.
+/// The stories behind the laws, whichever seeds are played.
 #[test]
-fn nor_do_those_that_once_did() {
+fn nor_do_the_known_ones() {
     use {
         story::{Manner::*, Step::*, Verb::*},
         vault::Upload::{Good, OtherRoot},
@@ -79,7 +79,7 @@ fn nor_do_those_that_once_did() {
     });
     let (good, bad) = (Upload(Good), Upload(OtherRoot));
     let all = |verb| Run(verb, None, Once);
-    let stories: [(&str, &[Step]); 9] = [
+    let stories: [(&str, &[Step]); 10] = [
         (
             "a retried rollback",
             &[good, Create(one), good, good, Run(Rollback, None, Twice)],
@@ -137,6 +137,16 @@ fn nor_do_those_that_once_did() {
         (
             "a revocation of what is served",
             &[good, Create(one), RevokeNewest, bad],
+        ),
+        (
+            "a tenant's approval",
+            &[
+                good,
+                Create(three),
+                bad,
+                Run(Approve, Some("three"), Once),
+                Create(one),
+            ],
         ),
         (
             "a tenant's old version",
