@@ -29,7 +29,7 @@ pub(super) async fn commit(
     memory.state = state;
     for mut follow_up in follow_ups {
         if let Some(sighting) = follow_up.sighting.take() {
-            ctx.rollout.note(sighting);
+            ctx.rollout.note(sighting, ctx);
         }
         wakes.extend(
             memory

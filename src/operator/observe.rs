@@ -186,7 +186,7 @@ impl Observer<'_> {
             let example = |certificate: &str| self.example(name, certificate);
             decide::secret::recall(name, uri, &mut found, &memory.state, rollout, example);
         }
-        let is_pinned = decide::secret::is_pinned(name, &found, &memory.state);
+        let is_pinned = decide::secret::is_pinned(name, &found, &memory.state, self.now);
         if memory.subscriptions.predates_a_resume(name, is_pinned) {
             (found.latest, found.problem) = (None, None);
         }

@@ -44,8 +44,12 @@ impl Record {
         self.known.lock().get(certificate)
     }
 
-    pub(super) fn note(&self, sighting: Sighting) {
-        self.known.lock().note(sighting);
+    pub(super) fn note(&self, sighting: Sighting, ctx: &Context) {
+        let certificate = sighting.certificate.clone();
+        let is_a_verdict_due = self.known.lock().note(sighting);
+        if is_a_verdict_due {
+            wake(Some(vec![certificate]), ctx);
+        }
         self.is_due.notify_one();
     }
 

@@ -232,3 +232,39 @@ fn a_revocation_lets_in_no_other_root_and_outdates_an_approval() {
     assert!(bed.holds(SECRET, &served));
     visitor.saw_no_failure();
 }
+
+#[test]
+fn a_version_that_is_disabled_goes_though_the_newest_is_rubbish() {
+    let (teams, _operator, [_, second, _]) = on_the_third_version(1);
+    let (azure, certificate) = (&teams.home().azure, teams.certificate());
+    azure.store(certificate, "rubbish");
+    azure.wait_for_reads(certificate, 2);
+    azure.set_enabled(certificate, &azure.versions(certificate)[2], false);
+    teams.home().wait_for_secret(SECRET, &second);
+    teams.deploy(1);
+    teams.starts_on(1, &second);
+}
+
+#[test]
+fn a_rollback_needs_no_record_of_the_past_and_no_secret_can_stall_it() {
+    let (teams, operator, [_, second, _]) = on_the_third_version(2);
+    for team in &teams.0[..2] {
+        team.cli(&["pause", "ingress/web"]).ok();
+    }
+    operator.stop();
+    teams.home().delete("ConfigMap", RECORD);
+    let history = teams.0[1].annotation("Secret", SECRET, "kvtls.dev/history");
+    let ids = teams.home().azure.versions(teams.certificate());
+    let shouted = history
+        .as_str()
+        .unwrap()
+        .replace(&ids[1], &ids[1].to_uppercase());
+    let far_ahead = json!({"action": "pause", "version": ids[2], "at": "2999-01-01T00:00:00Z"});
+    let edit = json!({})
+        .annotated("kvtls.dev/history", shouted)
+        .annotated("kvtls.dev/last-command", far_ahead.to_string());
+    teams.0[1].patch("Secret", SECRET, &edit);
+    let _operator = teams.operator();
+    teams.for_all("rollback", &[]).ok();
+    assert!(teams.0[..2].iter().all(|team| team.holds(SECRET, &second)));
+}

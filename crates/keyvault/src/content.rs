@@ -13,8 +13,8 @@ const MAX_LISTED: usize = 16;
 pub trait Content: Sized + Send + Sync + 'static {
     type Reply: Hash + Send;
 
-    /// Whether a failure to get it is worth a line in the log.
-    const IS_NEEDED: bool = true;
+    /// A Secret can do without it, so a failure is not logged.
+    const IS_OPTIONAL: bool = false;
 
     /// With the number of requests that it took.
     fn fetch(
@@ -68,7 +68,7 @@ impl Content for CaVersion {
 impl Content for Vec<ListedVersion> {
     type Reply = Self;
 
-    const IS_NEEDED: bool = false;
+    const IS_OPTIONAL: bool = true;
 
     async fn fetch(reader: &Reader, uri: &CertificateUri) -> Result<(Self, u32), VaultFailure> {
         let (mut enabled, pages) = reader.list(uri).await?;

@@ -27,6 +27,8 @@ use crate::fair_semaphore::Permit;
 
 /// The shortest time between two reads of one entry, however often a refresh is asked for.
 const SPACING: Duration = Duration::from_secs(1);
+/// How many reads may be lost before a Secret does without what is optional.
+const PATIENCE: u32 = 3;
 
 pub(super) type Wake = Arc<dyn Fn(Vec<ObjectId>) + Send + Sync>;
 
@@ -144,6 +146,7 @@ impl<T: Content> Entry<T> {
             wake,
             failures: Backoff::default(),
             requests: 1,
+            lost: 0,
             parsed: None,
         };
         Self {
@@ -221,6 +224,8 @@ struct Poller<T> {
     failures: Backoff,
     /// What the last read took. A long listing is read less often, so it costs the vault no more than a value does.
     requests: u32,
+    /// Reads that have failed in a row.
+    lost: u32,
     /// A fingerprint of the last reply and what it came to, so that each version is opened once.
     parsed: Option<(u64, Parsed<T>)>,
 }
@@ -312,7 +317,7 @@ impl<T: Content> Poller<T> {
         let answer = self.read(&old, is_awaited, namespace, turn).await;
         let is_news = !answer.is_same_as(&old);
         if is_news
-            && T::IS_NEEDED
+            && !T::IS_OPTIONAL
             && let Some(problem) = &answer.problem
         {
             tracing::warn!(
@@ -347,7 +352,7 @@ impl<T: Content> Poller<T> {
         let _permit = turn.leave_the_vault();
         match fetched {
             Ok((fetched, requests)) => {
-                self.requests = requests;
+                (self.requests, self.lost) = (requests, 0);
                 self.failures.reset();
                 self.shared.state.lock().last_read = Some(Timestamp::now());
                 match self.parse(fetched, namespace).await {
@@ -367,8 +372,11 @@ impl<T: Content> Poller<T> {
             Err(failure) => {
                 let is_first = !self.failures.has_failed();
                 self.failures.fail();
+                self.lost += 1;
                 // One lost request is not worth a Warning on every object. The retry is a second away.
-                if is_first && !is_awaited && !failure.is_refusal() {
+                let is_worth_a_retry =
+                    is_first && !is_awaited || T::IS_OPTIONAL && self.lost <= PATIENCE;
+                if is_worth_a_retry && !failure.is_refusal() {
                     return old.clone();
                 }
                 // Once Azure has said no, nobody new gets the copy that we hold.

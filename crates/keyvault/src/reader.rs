@@ -237,6 +237,6 @@ fn fetched(body: &[u8]) -> Result<Fetched, VaultFailure> {
 }
 
 fn version_in(id: &str) -> Option<String> {
-    let version = id.rsplit('/').next()?;
-    CertificateUri::is_version(version).then(|| version.to_owned())
+    let version = id.rsplit('/').next()?.to_ascii_lowercase();
+    CertificateUri::is_version(&version).then_some(version)
 }

@@ -280,8 +280,10 @@ impl ForSecret {
             .listing
             .as_ref()
             .and_then(|listing| listing.answer().into_result());
+        // The one before an unusable version may since have been disabled, so it has to be read by its id.
+        let is_newest = !matches!(answer.problem, Some(Problem::Unusable { .. }));
         Answer {
-            latest: answer.version.map(kept),
+            latest: answer.version.filter(|_| is_newest).map(kept),
             listing: listing.map(Result::unwrap_or_default),
             problem: answer.problem,
             copy: None,

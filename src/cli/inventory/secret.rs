@@ -18,6 +18,7 @@ use super::Listed;
 pub(in crate::cli) struct VaultSecret {
     pub key: Key,
     pub uid: String,
+    pub resource_version: String,
     pub owner: ObjectId,
     /// The other managed objects that name it, with its URI.
     pub sharers: Vec<ObjectId>,
@@ -59,6 +60,7 @@ impl VaultSecret {
         Some(Self {
             key: metadata.key(),
             uid: metadata.uid.clone(),
+            resource_version: metadata.resource_version.clone(),
             uri: CertificateUri::recorded(&source)?,
             expires: metadata
                 .annotation(annotations::EXPIRES)

@@ -242,7 +242,7 @@ impl Change {
         proposal: &Proposal,
         is_unused: bool,
     ) -> Result<Command, Failure> {
-        let unchanged = |cause: String| Failure::other(format!("nothing has changed: {cause}"));
+        let unchanged = |cause: String| Failure::other(records::unchanged(&cause));
         let (mut recorded, mut causes) = (Vec::new(), Vec::new());
         for key in records::locate(view).await.map_err(unchanged)? {
             let cluster = &view.cluster;
@@ -283,7 +283,7 @@ impl Change {
             }
             None => Err(causes
                 .pop()
-                .map_or_else(|| self.selection.nothing_found(view), unchanged)),
+                .map_or_else(|| self.selection.nothing_found(view), Failure::other)),
         }
     }
 }

@@ -84,17 +84,27 @@ impl<'a> FanOut<'a> {
                 Step::Impossible(_) => {}
             }
         }
-        let wanted = |secret: &VaultSecret| Some(requests.get(&secret.key)?.annotations(command));
+        let wanted = |secret: &VaultSecret| {
+            Some(
+                json!({"uid": secret.uid, "annotations": requests.get(&secret.key)?.annotations(command)}),
+            )
+        };
         let asked = self.annotate(secrets, wanted, Write::MergeMetadata).await;
         let left = self
             .wait(asked, |secret| requests.get(&secret.key).cloned())
             .await?;
-        let as_before = |secret: &VaultSecret| {
-            left.contains(&secret.key)
-                .then(|| steps::annotations_as_they_were(&secret.versions))
-        };
-        self.annotate(secrets, as_before, Write::MergeMetadata)
-            .await;
+        if !left.is_empty() {
+            let before = BTreeMap::from_iter(secrets.iter().map(|it| (&it.key, &it.versions)));
+            // Someone else may have run a command since.
+            let as_before = |secret: &VaultSecret| {
+                let is_ours =
+                    left.contains(&secret.key) && secret.versions.told_at() == Some(command.at);
+                let annotations = steps::annotations_as_they_were(before.get(&secret.key)?);
+                is_ours.then(|| json!({"resourceVersion": secret.resource_version, "annotations": annotations}))
+            };
+            let now = self.selection.candidates(self.view).await?;
+            self.annotate(&now, as_before, Write::MergeMetadata).await;
+        }
         Ok(())
     }
 
@@ -179,12 +189,11 @@ impl<'a> FanOut<'a> {
     async fn annotate(
         &mut self,
         secrets: &[VaultSecret],
-        annotations: impl Fn(&VaultSecret) -> Option<Value>,
+        metadata: impl Fn(&VaultSecret) -> Option<Value>,
         write: fn(Value) -> Write,
     ) -> BTreeSet<Key> {
         let patches = secrets.iter().filter_map(|secret| {
-            let metadata = json!({"uid": secret.uid, "annotations": annotations(secret)?});
-            Some((&secret.key, write(json!({"metadata": metadata}))))
+            Some((&secret.key, write(json!({"metadata": metadata(secret)?}))))
         });
         let patches = Vec::from_iter(patches);
         let mut progress = Progress::new("are annotated", patches.len());

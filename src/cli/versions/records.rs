@@ -6,7 +6,7 @@ use kvtls_core::{
     key::Key,
     resources::{ApiType, Untyped},
     rollout::{Command, Progress, Proposal, RolloutRecord},
-    text::{listed, quoted},
+    text::{self, listed, quoted},
 };
 use tokio::time::{Instant, sleep};
 
@@ -98,46 +98,50 @@ pub(super) struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Returns the command as the operator has carried it out. After an error the record is as it was.
+    /// Returns the command as the operator has carried it out.
     pub(super) async fn propose(
         &self,
         proposal: &Proposal,
         timeout: Duration,
     ) -> Result<Command, String> {
-        let Self {
-            cluster,
-            key,
-            certificate,
-        } = *self;
         let command = self.put_in(proposal).await?;
         let deadline = Instant::now() + timeout;
         loop {
-            let record = read(cluster, key).await?;
-            let cause = match record.progress(certificate, &command) {
-                Some(Progress::Accepted(command)) => return Ok(command),
-                Some(Progress::Refused(cause)) => kvtls_core::text::printable(&cause).to_string(),
-                Some(Progress::Pending) if Instant::now() < deadline => {
-                    sleep(POLL).await;
-                    continue;
-                }
-                Some(Progress::Pending) => format!(
-                    "no operator has taken it up within {}; it has to be running, and to reach the vault",
-                    humantime::format_duration(timeout)
-                ),
-                None => {
-                    return Err(
-                        "another run has withdrawn or replaced it; see kvtls history -A".to_owned(),
-                    );
-                }
-            };
-            // If the record has changed meanwhile, the operator may have accepted it after all.
-            if self
-                .write(Write::Merge(record.patch_for(certificate, None)))
-                .await?
-            {
-                return Err(cause);
+            let is_late = Instant::now() >= deadline;
+            match self.outcome(&command, is_late.then_some(timeout)).await {
+                Ok(Some(outcome)) => return outcome,
+                Err(cause) if is_late => return Err(uncertain(&cause)),
+                _ => sleep(POLL).await,
             }
         }
+    }
+
+    /// `None` while it is open. It is withdrawn if it is refused, or if the wait has `timed_out`.
+    async fn outcome(
+        &self,
+        command: &Command,
+        timed_out: Option<Duration>,
+    ) -> Result<Option<Result<Command, String>>, String> {
+        let record = read(self.cluster, self.key).await?;
+        let cause = match (record.progress(self.certificate, command), timed_out) {
+            (Some(Progress::Accepted(command)), _) => return Ok(Some(Ok(command))),
+            (Some(Progress::Pending), None) => return Ok(None),
+            (Some(Progress::Refused(cause)), _) => text::printable(&cause).to_string(),
+            (Some(Progress::Pending), Some(timeout)) => format!(
+                "no operator has taken it up within {}; it has to be running, and to reach the vault",
+                humantime::format_duration(timeout)
+            ),
+            (None, _) => {
+                return Ok(Some(Err(unchanged(
+                    "another run has withdrawn or replaced it",
+                ))));
+            }
+        };
+        // If the record has changed meanwhile, the operator may have accepted it after all.
+        let is_withdrawn = self
+            .write(Write::Merge(record.patch_for(self.certificate, None)))
+            .await?;
+        Ok(is_withdrawn.then(|| Err(unchanged(&cause))))
     }
 
     /// Returns the command to wait for, which is another run's if that asks for the same.
@@ -148,12 +152,14 @@ impl Entry<'_> {
             certificate,
         } = *self;
         for _ in 0..ATTEMPTS {
-            let record = read(cluster, key).await?;
+            let record = read(cluster, key)
+                .await
+                .map_err(|cause| unchanged(&cause))?;
             if let Some(damaged) = record.damaged.get(certificate) {
                 let damaged = quoted(damaged);
-                return Err(format!(
+                return Err(unchanged(&format!(
                     "the entry {damaged} of ConfigMap {key} is damaged, so correct it or remove it"
-                ));
+                )));
             }
             if let Some(same) = record.same_proposal(certificate, &proposal.command) {
                 return Ok(same.command.clone());
@@ -169,7 +175,9 @@ impl Entry<'_> {
                 return Ok(proposal.command);
             }
         }
-        Err(format!("ConfigMap {key} keeps changing, so run this again"))
+        Err(unchanged(&format!(
+            "ConfigMap {key} keeps changing, so run this again"
+        )))
     }
 
     /// Returns whether the record was still as it had been read.
@@ -181,9 +189,20 @@ impl Entry<'_> {
         {
             Ok(_) => Ok(true),
             Err(error) if error.code() == Some(409) => Ok(false),
-            Err(error) => Err(refusal(self.key, &error)),
+            Err(error) if error.is_refusal() || error.is_stale() => {
+                Err(unchanged(&refusal(self.key, &error)))
+            }
+            Err(error) => Err(uncertain(&refusal(self.key, &error))),
         }
     }
+}
+
+pub(super) fn unchanged(cause: &str) -> String {
+    format!("nothing has changed: {cause}")
+}
+
+fn uncertain(cause: &str) -> String {
+    format!("the request may yet be carried out, so run this again: {cause}")
 }
 
 fn refusal(key: &Key, error: &ApiError) -> String {

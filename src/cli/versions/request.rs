@@ -66,7 +66,10 @@ pub(super) fn taken_up(command: &Command, secret: &VaultSecret) -> Option<Reques
         .as_deref()
         .or(command.version.as_deref());
     let request = pin.map_or(Request::Unpin, |pin| Request::Pin(pin.to_owned()));
-    (secret.versions.told_at() >= Some(command.at)).then_some(request)
+    secret
+        .versions
+        .has_heard_of(command, jiff::Timestamp::now())
+        .then_some(request)
 }
 
 /// What it will probably make of it.

@@ -105,9 +105,10 @@ pub fn recall(
 }
 
 /// Whether it has a pin, and no later command of the cluster's ends that.
-pub fn is_pinned(name: &str, found: &VaultSlot, state: &ObjectState) -> bool {
+pub fn is_pinned(name: &str, found: &VaultSlot, state: &ObjectState, now: Now) -> bool {
     let versions = versions(name, found, state);
-    let ends_it = |command: &Arc<Command>| !command.pins() && Some(command.at) > versions.told_at();
+    let ends_it =
+        |command: &Arc<Command>| !command.pins() && !versions.has_heard_of(command, now.wall);
     versions.pin.is_some() && !found.rollout.command.as_ref().is_some_and(ends_it)
 }
 

@@ -185,7 +185,7 @@ mod tests {
             created: None,
             starts: None,
             source: letter.is_uppercase().to_string(),
-            version: letter.to_string().repeat(32),
+            version: letter.to_ascii_lowercase().to_string().repeat(32),
             expires: None,
             sha256: None,
             issuer: None,

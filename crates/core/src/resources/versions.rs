@@ -113,6 +113,12 @@ impl Versions {
         Some(self.command.as_ref()?.at)
     }
 
+    /// Whether it has followed this command, or a later one.
+    pub fn has_heard_of(&self, command: &Command, now: Timestamp) -> bool {
+        let is_as_late = |at| at == command.at || at > command.at && Command::is_credible(at, now);
+        self.told_at().is_some_and(is_as_late)
+    }
+
     /// Whether a person has ever said anything about its versions.
     pub fn has_been_told(&self) -> bool {
         self.pin.is_some()

@@ -35,6 +35,9 @@ pub struct Known {
     pub served: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub rolled_back: bool,
+    /// When a rollback of format 3 led to it. That does not say what it left: any later version that existed by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_at: Option<Timestamp>,
 }
 
 /// A command with `-A` that the operator has yet to check against the vault. Until then it changes nothing.
@@ -129,7 +132,10 @@ impl Rollout {
     /// What is known of a version only grows.
     pub(super) fn note(&mut self, seen: &Known) {
         let at = self.place_of(seen);
-        let was_left = self.was_left_by_format_3(at, seen);
+        let was_left = self.versions[at].created.is_none()
+            && self.versions[..at]
+                .iter()
+                .any(|earlier| earlier.chosen_at >= seen.created);
         let known = &mut self.versions[at];
         known.created = seen.created;
         known.good |= seen.good;
@@ -151,18 +157,6 @@ impl Rollout {
         };
         self.versions.insert(at, known);
         at
-    }
-
-    /// Format 3 has the pin of a rollback, and not the version that it left: any later one that existed by then.
-    fn was_left_by_format_3(&self, at: usize, seen: &Known) -> bool {
-        let Some(pin) = self.pin().filter(|pin| pin.action == Action::Rollback) else {
-            return false;
-        };
-        let is_its_version = |known: &Known| Some(&known.version) == pin.version.as_ref();
-        let mut earlier = self.versions[..at].iter();
-        earlier.any(|known| is_its_version(known) && known.created.is_none())
-            && self.versions[at].created.is_none()
-            && seen.created <= Some(pin.at)
     }
 
     /// First go those that came to nothing, and then the oldest. Those that a rule would start from stay.
@@ -225,6 +219,7 @@ impl Rollout {
         self.versions[at] = Known {
             good: true,
             served: self.versions[at].served || is_a_rollback,
+            chosen_at: self.versions[at].chosen_at,
             ..version.clone()
         };
         if is_a_rollback {

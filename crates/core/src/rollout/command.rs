@@ -83,15 +83,22 @@ impl Command {
     }
 
     /// A Secret follows only a command that is later than its last, so no clock that is a little ahead may hide this
-    /// one. Anyone can write a date on a Secret, and one that is far ahead counts for nothing.
+    /// one.
     pub fn after(self, earlier: impl IntoIterator<Item = Timestamp>) -> Self {
-        let is_credible = |at: &Timestamp| at.duration_since(self.at) < MAX_SKEW;
-        let latest = earlier.into_iter().filter(is_credible).max();
+        let credible = earlier
+            .into_iter()
+            .filter(|at| Self::is_credible(*at, self.at));
+        let latest = credible.max();
         let next = latest.map(|latest| latest + SignedDuration::from_millis(1));
         Self {
             at: self.at.max(next.unwrap_or(self.at)),
             ..self
         }
+    }
+
+    /// Anyone can write a date on a Secret, and one that is far ahead counts for nothing.
+    pub fn is_credible(at: Timestamp, now: Timestamp) -> bool {
+        at.duration_since(now) < MAX_SKEW
     }
 
     pub fn pins(&self) -> bool {

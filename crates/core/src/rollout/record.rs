@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Command, Known, Proposal, Rollout, certificate::MAX_VERSIONS};
+use super::{Action, Command, Known, Proposal, Rollout, certificate::MAX_VERSIONS};
 use crate::{
     annotations,
     resources::{Ownership, Untyped},
@@ -109,7 +109,14 @@ impl RolloutRecord {
         let damaged = |part| key(certificate, part);
         let command = match text(PIN).map(parse::<Command>) {
             None => None,
-            Some(Some(command)) if command.version.as_deref().is_none_or(is_id) => Some(command),
+            Some(Some(command))
+                if command
+                    .version
+                    .as_deref()
+                    .is_none_or(CertificateUri::is_version) =>
+            {
+                Some(command)
+            }
             Some(_) => return Err(damaged(PIN)),
         };
         let versions = match text(VERSIONS) {
@@ -117,9 +124,13 @@ impl RolloutRecord {
             None => of_format_3(
                 text(LAST_GOOD).and_then(parse),
                 [command.clone(), text(APPROVAL).and_then(parse)],
+                self.rollback_behind(certificate, command.as_ref()),
             ),
         };
-        if versions.len() > 2 * MAX_VERSIONS || !versions.iter().all(|known| is_id(&known.version))
+        if versions.len() > 2 * MAX_VERSIONS
+            || !versions
+                .iter()
+                .all(|known| CertificateUri::is_version(&known.version))
         {
             return Err(damaged(text(VERSIONS).map_or(LAST_GOOD, |_| VERSIONS)));
         }
@@ -128,6 +139,21 @@ impl RolloutRecord {
             proposal: text(REQUEST).and_then(parse),
             versions,
         })
+    }
+
+    /// The rollback that set this pin, though a pause may have come since.
+    fn rollback_behind<'a>(
+        &'a self,
+        certificate: &str,
+        pin: Option<&'a Command>,
+    ) -> Option<&'a Command> {
+        let logged = self
+            .commands
+            .iter()
+            .filter(|logged| logged.certificate == certificate);
+        let mut commands = logged.map(|logged| &logged.command).chain(pin);
+        let version = &pin?.version;
+        commands.rfind(|command| command.action == Action::Rollback && command.version == *version)
     }
 
     /// The merge patch with which a command puts its proposal in, or takes it out again.
@@ -220,8 +246,15 @@ impl RolloutRecord {
     }
 }
 
-fn of_format_3(last_good: Option<LastGood>, commands: [Option<Command>; 2]) -> Vec<Known> {
-    let known = |version, is_good| Known {
+fn of_format_3(
+    last_good: Option<LastGood>,
+    commands: [Option<Command>; 2],
+    rollback: Option<&Command>,
+) -> Vec<Known> {
+    let known = |version: String, is_good| Known {
+        chosen_at: rollback
+            .filter(|it| it.version.as_ref() == Some(&version))
+            .map(|it| it.at),
         version,
         good: is_good,
         served: is_good,
@@ -248,10 +281,6 @@ fn of_format_3(last_good: Option<LastGood>, commands: [Option<Command>; 2]) -> V
 
 fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
     serde_json::from_str(text).ok()
-}
-
-fn is_id(id: &str) -> bool {
-    CertificateUri::is_version(id) && id == id.to_ascii_lowercase()
 }
 
 fn key(certificate: &str, part: &str) -> String {
@@ -340,7 +369,8 @@ mod tests {
         let held = json!({"versions": [id('a'), id('b')], "lastGood": 0, "holders": []});
         let mut rollouts = Rollouts::default();
         rollouts.note_read(Ok(record(&json!({"zoo.web.last-good": held.to_string()}))));
-        (0..12_000).for_each(|number| rollouts.note(sighting(&format!("busy/{number}"), 'c', 1)));
+        (0..12_000)
+            .for_each(|number| _ = rollouts.note(sighting(&format!("busy/{number}"), 'c', 1)));
         let data = rollouts.update(|_| true).unwrap().patch["data"].take();
         assert!(data.to_string().len() < 1 << 20 && data["busy.0.versions"].is_string());
         assert_eq!(data.get("zoo.web.last-good"), Some(&Value::Null));

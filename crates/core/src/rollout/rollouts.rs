@@ -102,17 +102,21 @@ impl Rollouts {
         was_whole.then_some(changed)
     }
 
-    pub fn note(&mut self, sighting: Sighting) {
+    /// Returns whether a proposal is waiting, and now has more to be judged by.
+    pub fn note(&mut self, sighting: Sighting) -> bool {
         let Ok(mut known) = self.get(&sighting.certificate) else {
-            return;
+            return false;
         };
+        let before = known.clone();
         for version in &sighting.versions {
             Arc::make_mut(&mut known).note(version);
         }
         if let Some(verdict) = sighting.verdict {
             self.verdicts.insert(sighting.certificate.clone(), verdict);
         }
+        let is_due = known.pending().is_some() && known != before;
         self.certificates.insert(sighting.certificate, known);
+        is_due
     }
 
     /// `None` when the record is up to date.

@@ -105,16 +105,19 @@ impl Order {
     }
 
     /// One step for each Secret, all of one certificate if this is a rollback.
-    pub fn steps(&self, secrets: &[Subject], now: Timestamp) -> Vec<Step> {
-        let targets = secrets.iter().filter_map(way_back).collect();
-        let left = secrets.iter().flat_map(left_behind).collect();
+    pub fn steps<'a>(&self, secrets: &[Subject<'a>], now: Timestamp) -> Vec<Step> {
+        let target = |secret: &Subject<'a>| {
+            let version = way_back(secret)?;
+            Some((version, created(secret, version)))
+        };
+        let targets = secrets.iter().filter_map(target).collect();
         let has_one_to_move = secrets.iter().any(|secret| secret.uri.version().is_none());
         let step = |secret: &Subject| match self {
             Self::Resume => resume(secret),
             Self::Approve => approve(secret),
             _ if secret.uri.version().is_none() => match self {
                 Self::RollbackTo(version) => pin(version),
-                Self::Rollback => roll_back(secret, &targets, &left, now),
+                Self::Rollback => roll_back(secret, &targets, now),
                 _ => pause(secret),
             },
             _ if has_one_to_move || *self == Self::Pause => Step::Needless(URI_HAS_A_VERSION),
@@ -150,22 +153,28 @@ fn pin(version: &str) -> Step {
     Step::Ask(Request::Pin(version.to_owned()))
 }
 
-/// `targets` are the ways back of all the Secrets that the command is about, and `left` the versions after those.
+/// `targets` are the ways back of all the Secrets that the command is about, each with when it was created.
 fn roll_back(
     secret: &Subject,
-    targets: &BTreeSet<&str>,
-    left: &BTreeSet<&str>,
+    targets: &BTreeMap<&str, Option<Timestamp>>,
     now: Timestamp,
 ) -> Step {
     let versions = secret.versions;
     // It never got the bad version: it was paused during a canary, or held that version back.
-    let never_got_it =
-        |present: &str| !left.is_empty() && !left.contains(present) || targets.contains(present);
+    let never_got_it = |present: &str| match created(secret, present) {
+        _ if targets.contains_key(present) => true,
+        Some(own) => targets.values().any(|target| *target > Some(own)),
+        None => versions.held.is_some() && way_back(secret).is_none() && !targets.is_empty(),
+    };
     if is_as_adopted(secret) || versions.present.as_deref().is_some_and(never_got_it) {
         return pause(secret);
     }
     // One that was made after the bad upload has no version before, and goes where the others go.
-    let only_target = targets.first().copied().filter(|_| targets.len() == 1);
+    let only_target = targets
+        .keys()
+        .next()
+        .copied()
+        .filter(|_| targets.len() == 1);
     let Some(target) = way_back(secret).or(only_target) else {
         let why = "has no earlier version in its history, so name one from the vault with --to";
         return Step::Impossible(why.to_owned());
@@ -192,13 +201,9 @@ fn way_back<'a>(secret: &Subject<'a>) -> Option<&'a str> {
     }
 }
 
-fn left_behind<'a>(secret: &Subject<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
-    let target = way_back(secret);
-    let entries = secret.versions.history.entries().iter();
-    let versions = entries.map(|entry| entry.of.version.as_str());
-    versions
-        .skip_while(move |version| Some(*version) != target)
-        .skip(1)
+fn created(secret: &Subject, version: &str) -> Option<Timestamp> {
+    let history = &secret.versions.history;
+    history.find(secret.uri.as_str(), version)?.of.created
 }
 
 /// It was adopted, and has yet to be filled from the vault.

@@ -102,8 +102,12 @@ impl CertificateUri {
         Self::parse(text, suffix).ok()
     }
 
+    /// In its one spelling, which has no capitals.
     pub fn is_version(text: &str) -> bool {
-        text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        text.len() == 32
+            && text
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z'))
     }
 
     pub fn vault(&self) -> &str {
@@ -134,12 +138,12 @@ impl CertificateUri {
 
     /// One version of the same certificate, if `version` is an id.
     pub fn at_version(&self, version: &str) -> Option<Self> {
-        let version = Self::is_version(version).then(|| version.to_ascii_lowercase())?;
+        let version = Self::is_version(version).then_some(version)?;
         Some(Self::of(
             self.vault(),
             self.suffix(),
             self.name(),
-            Some(&version),
+            Some(version),
         ))
     }
 

@@ -111,6 +111,13 @@ impl Run {
         })
     }
 
+    pub fn not_killed(self) -> Self {
+        Self {
+            phase: Phase::Annotate,
+            ..self
+        }
+    }
+
     /// Goes on until it has to wait for the operator, or has made so many writes. Returns its result once it has one.
     pub fn write(
         &mut self,

@@ -200,6 +200,8 @@ impl Account {
                 .is_some_and(|had| is_available(had, &after.vault))
             && !after.vault.is_down
         {
+            // Its history is not handed on.
+            self.hosts.entry(name).or_default().served.clear();
             return;
         }
         let wish = match self.cluster_pin {
@@ -482,13 +484,23 @@ impl Account {
         require(!self.is_out(name, version) || is_asked_for, || {
             "gained a version that was rolled back from".to_owned()
         })?;
+        // The root that its namespace has approved is better than another, revoked or not.
+        let is_all_that_fits =
+            had.is_none() && is_asked_for && gained.issued.kind == Upload::OtherRoot;
         require(
-            !gained.is_revoked || self.is_asked_for(name, version, true),
+            !gained.is_revoked || self.is_asked_for(name, version, true) || is_all_that_fits,
             || "gained a revoked version".to_owned(),
         )?;
         let worked = had.is_none_or(|had| had.is_for(name.host()));
         let works = gained.issued.is_for(name.host()) && !vault.has_expired(gained.issued);
-        require(works || !worked || is_asked_for, || {
+        // From a version that is disabled, it may return to the private root that it had before.
+        let is_disabled = |had: &Issued| {
+            vault
+                .position(had.id())
+                .is_some_and(|at| !vault.versions[at].is_enabled)
+        };
+        let returns = had.is_some_and(is_disabled) && self.hosts[name].served.contains(&version);
+        require(works || !worked || is_asked_for || returns, || {
             "gained a version that its clients refuse".to_owned()
         })
     }

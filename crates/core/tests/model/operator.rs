@@ -142,7 +142,7 @@ impl Operator {
             follow_up
                 .sighting
                 .into_iter()
-                .for_each(|sighting| self.rollouts.note(sighting));
+                .for_each(|sighting| is_busy |= self.rollouts.note(sighting));
             let (copy, reads) = memory.secrets.entry(follow_up.secret).or_default();
             is_busy |= follow_up.reads != *reads;
             *copy = follow_up.copy.or(copy.take());

@@ -257,7 +257,7 @@ impl World {
                 self.settle();
                 // Only the run that has changed a Secret's annotations knows what they were. docs/versions.md says so.
                 if killed.has_left_a_request_standing(&self.cluster) {
-                    return self.finish(vec![killed]);
+                    return self.finish(vec![killed.not_killed()]);
                 }
             }
         }

@@ -30,14 +30,16 @@ impl Intent {
 
     pub(super) fn of(choice: &Choice) -> Result<Self, Awaited> {
         let mut intent = Self::own(choice);
+        if let Some(problem) = &choice.found.record_problem
+            && (choice.present().is_none() || intent.may_rest_on_the_record(choice))
+        {
+            return Err(Awaited(Some(problem.clone())));
+        }
         if choice.present().is_none() {
-            if let Some(problem) = &choice.found.record_problem {
-                return Err(Awaited(Some(problem.clone())));
-            }
             intent.start_afresh(choice);
         }
-        let command = choice.found.rollout.command.as_ref();
-        if let Some(command) = command.filter(|command| Some(command.at) > intent.wanted.told_at())
+        if let Some(command) = &choice.found.rollout.command
+            && !intent.wanted.has_heard_of(command, choice.now)
         {
             intent.obey(command, choice)?;
         }
@@ -48,6 +50,16 @@ impl Intent {
             (intent.wanted.pin, intent.is_pin_inherited) = (None, false);
         }
         Ok(intent)
+    }
+
+    /// It holds the newest version back, and the record may be the only reason.
+    fn may_rest_on_the_record(&self, choice: &Choice) -> bool {
+        let held = self.wanted.held.as_deref();
+        held.is_some_and(|held| choice.vault.is_newest(held) && !self.approves(held))
+            && self.wanted.pin.is_none()
+            && choice
+                .serving()
+                .is_some_and(|serving| choice.now < serving.last_hour_from())
     }
 
     fn start_afresh(&mut self, choice: &Choice) {
@@ -164,11 +176,12 @@ fn way_back<'a>(
         .ways_back()
         .next()
         .is_some_and(|own| own.of.version == target.id());
-    let is_unfit = versions.history.has_rolled_back(uri, target.id())
-        || !is_its_own && is_held(&choice.compare(choice.serving(), target, Holding::OnTheWayBack));
-    if is_unfit && versions.is_rolled_back() {
+    let was_left = versions.history.has_rolled_back(uri, target.id());
+    let breaks_it = is_held(&choice.compare(choice.serving(), target, Holding::OnTheWayBack));
+    if (was_left || breaks_it) && versions.is_rolled_back() {
         return Ok(Some(present));
     }
+    let is_unfit = was_left || breaks_it && !is_its_own;
     for own in versions.ways_back().filter(|_| is_unfit) {
         if let Some(own) = choice.vault.usable(&own.of.version)? {
             return Ok(Some(own.id()));

@@ -134,9 +134,13 @@ impl<'a> Vault<'a> {
         let later = later.map(|known| (known.version.as_str(), known.created));
         let seen = seen.filter(|_| listed.is_empty()).map(|id| (id, None));
         let listed = listed.iter().map(|it| (it.id.as_str(), Some(it.created)));
+        let chosen_at = floor.and_then(|floor| self.found.rollout.get(floor.id())?.chosen_at);
         let is_above_the_floor = |(id, created): &(&str, Option<Timestamp>)| {
             floor.is_none_or(|floor| {
-                floor.id() != *id && created.is_none_or(|created| created >= floor.version.created)
+                floor.id() != *id
+                    && created.is_none_or(|created| {
+                        created >= floor.version.created && Some(created) > chosen_at
+                    })
             })
         };
         let mut ids = Vec::new();

@@ -14,7 +14,9 @@ pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
         return None;
     }
     let rotated_to = pick.version.as_ref();
-    let rotated_to = rotated_to.filter(|it| !pick.basis.is_pinned() && it.uri == *choice.uri);
+    // A pin is one namespace's choice. It counts only where a rollback would have nothing else to start from.
+    let counts = !pick.basis.is_pinned() || found.rollout.last_served().is_none();
+    let rotated_to = rotated_to.filter(|it| counts && it.uri == *choice.uri);
     let news = |version: &Candidate| {
         let known = found.rollout.get(version.id());
         let is_served = rotated_to.is_some_and(|served| served.id() == version.id());
@@ -22,6 +24,7 @@ pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
             good: known.is_some_and(|known| known.good) || is_good(version, choice).ok()?,
             served: known.is_some_and(|known| known.served) || is_served,
             rolled_back: known.is_some_and(|known| known.rolled_back),
+            chosen_at: known.and_then(|known| known.chosen_at),
             ..Known::from(&*version.version)
         };
         (known != Some(&seen)).then_some(seen)
@@ -32,10 +35,11 @@ pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
         .chain(&found.latest)
         .filter_map(news)
         .collect();
-    let verdict = found
-        .rollout
-        .pending()
-        .and_then(|proposal| Some((proposal.command.at, verdict_on(proposal, choice).ok()?)));
+    // A verdict has to go by all that is known, so it waits until this is in.
+    let is_up_to_date =
+        !choice.vault.is_awaited() && (versions.is_empty() || choice.awaits_cutover);
+    let proposal = found.rollout.pending().filter(|_| is_up_to_date);
+    let verdict = proposal.and_then(|it| Some((it.command.at, verdict_on(it, choice).ok()?)));
     (!versions.is_empty() || verdict.is_some()).then(|| Sighting {
         certificate: choice.uri.short(),
         versions,
@@ -90,7 +94,7 @@ fn verdict_on(proposal: &Proposal, choice: &Choice) -> Result<Verdict, Awaited> 
 
 /// Where the record does not reach back, as after an upgrade, it is the latest hint that the vault bears out.
 fn way_back<'a, 'h>(
-    hints: impl Iterator<Item = &'h str>,
+    mut hints: impl Iterator<Item = &'h str>,
     choice: &Choice<'a>,
 ) -> Result<Option<&'a Candidate>, Awaited> {
     let rollout = &choice.found.rollout;
@@ -103,8 +107,10 @@ fn way_back<'a, 'h>(
             return Ok(Some(version));
         }
     }
-    // It is there once this Secret, or another, has been reconciled.
-    let left = rollout.last_served().ok_or(Awaited(None))?;
+    let Some(left) = rollout.last_served() else {
+        // Another Secret may be about to say which that is.
+        return hints.next().map_or(Ok(None), |_| Err(Awaited(None)));
+    };
     let served = choice.vault.usable(&left.version)?;
     let mut earlier = Vec::new();
     for id in hints.filter(|id| !rollout.has_rolled_back(id)) {
