@@ -348,7 +348,7 @@ fn a_record_that_is_not_the_operators_is_not_believed_and_is_overwritten() {
             .complains("Cannot read kvtls.dev/status")
             .ok();
         assert!(
-            status.contains("current") && !status.contains('\u{1b}'),
+            status.contains("unknown") && !status.contains('\u{1b}'),
             "{status}"
         );
         assert!(
@@ -363,47 +363,4 @@ fn a_record_that_is_not_the_operators_is_not_believed_and_is_overwritten() {
         wait_eq(|| bed.annotation("Ingress", "web", STATUS), Value::Null);
         assert!(bed.health("web") == "Healthy" && bed.holds(SECRET, &leaf));
     }
-}
-
-#[test]
-fn under_the_released_crd_a_resource_settles_and_the_commands_read_its_message() {
-    let bed = own_bed();
-    let mut definition =
-        parse(&std::fs::read_to_string(project("config/crds.yaml")).unwrap()).remove(0);
-    let fields = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
-        ["status"]["properties"];
-    fields
-        .as_object_mut()
-        .unwrap()
-        .retain(|name, _| !["secrets", "omitted", "problems"].contains(&name.as_str()));
-    bed.kubectl(&["create", "-f", "-"], &definition.to_string())
-        .ok();
-    bed.kubectl(
-        &[
-            "wait",
-            "crd",
-            "--all",
-            "--for=condition=Established",
-            "--timeout=60s",
-        ],
-        "",
-    )
-    .ok();
-    bed.azure.issue("web", &[HOST]);
-    let operator = bed.operator(&["--custom-resources"]);
-    bed.create(&vault_certificate("web", "web"));
-    wait_eq(|| bed.ready(RESOURCE, "web"), "True");
-    bed.azure
-        .break_vault("shop", Fault::Forbidden("ForbiddenByRbac"));
-    assert!(
-        bed.cli(&["refresh", "--strict", "kvcert/web"])
-            .exits(1)
-            .stdout
-            .contains("ForbiddenByRbac")
-    );
-    assert_eq!(printed(&bed, "status")["items"][0]["rotation"], "stale");
-    operator.settle();
-    let writes = bed.writes();
-    bed.azure.wait_for_reads("web", 4);
-    assert_eq!(bed.writes(), writes);
 }

@@ -33,8 +33,7 @@ pub const REFRESHED: &str = "kvtls.dev/refreshed";
 pub const CLASS: &str = "kvtls.dev/class";
 /// The `--label-selector` of the instance that manages it. It tells an object that left our selector in the same way.
 pub const SELECTOR: &str = "kvtls.dev/selector";
-/// The names of its adopted Secrets, split by commas, for a restore that leaves those out. Release 0.2.0 would take
-/// another key under `kvtls.dev/` for a typo.
+/// The names of its adopted Secrets, split by commas, for a restore that leaves those out.
 pub const ADOPTED_SECRETS: &str = "secrets.kvtls.dev/adopted";
 /// The hosts in `spec.tls` that someone else wrote and that no rule has, split by commas. It is there only once kvtls
 /// has rewritten that list, which makes all of it kvtls's in `managedFields`.

@@ -92,7 +92,7 @@ impl Patient<'_> {
         })
     }
 
-    /// Either command line works with either operator, but a chart passes flags that an older image does not know.
+    /// A chart passes flags that an older image does not know.
     pub(super) fn version(&self) -> Finding {
         let image = container_of(self.deployment)
             .and_then(|container| container["image"].as_str())

@@ -22,8 +22,6 @@ pub struct ObjectState {
     pub(super) contest: Option<Box<Problem>>,
     pub(super) refusals: Box<[Tracked]>,
     pub(super) annotation_backoff: Option<WriteBackoff>,
-    /// A fingerprint of our last patch to the status of one of our own resources.
-    pub(super) last_status_patch: u64,
     /// Set while the object's patch is being refused, with the Warning about that.
     pub(super) patch_refusal: Option<Box<[SentWarning]>>,
     /// Reconciles that failed in a row.

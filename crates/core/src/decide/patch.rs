@@ -114,9 +114,6 @@ pub(super) fn decide(
     };
     let mut patch = ObjectPatch::plain(spec.and(metadata), action, state);
     patch.state.settle(plan.scope);
-    if is_for_the_status {
-        patch.state.last_status_patch = attempt;
-    }
     if !changes_spec {
         patch.state.annotation_backoff = Some(backoff);
     } else if backoff.is_a_fight(now) {

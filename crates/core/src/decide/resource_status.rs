@@ -66,17 +66,7 @@ pub(super) fn patch(
             .and_then(|served| served.version.as_deref())
             .map(str::to_owned);
     }
-    let patch = object.set_status(&status);
-    // An older CRD lacks fields of the record, and the API server then drops them without an error.
-    let was_sent = observed.state.last_status_patch == patch.fingerprint();
-    let apart_from_the_record = Status {
-        record: recorded.record.clone(),
-        ..status
-    };
-    if was_sent && *recorded == apart_from_the_record {
-        return Patch::default();
-    }
-    patch
+    object.set_status(&status)
 }
 
 fn ready(health: &Health, generation: Option<i64>, recorded: &Status, now: Timestamp) -> Condition {

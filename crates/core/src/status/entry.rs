@@ -3,13 +3,13 @@
 //! The verdict follows what the Secret holds, so an outage alone changes neither.
 
 use super::{
-    Awaiting, Contents, Entry, Note, Origin, Record, Rotation, RotationState, SecretStatus,
-    Serving, released_messages,
+    Awaiting, Contents, Entry, Note, Origin, Record, Rotation, RotationState, SecretStatus, Serving,
 };
 use crate::{
     health::{Health, Verdict},
     problem::{Problem, VaultFailure},
     source::Source,
+    text::quoted,
 };
 
 /// What bears on whether an outage is worth a write.
@@ -43,7 +43,10 @@ impl SecretStatus {
         let (rotation, note) = match (&self.rotation, cause) {
             (Some(Rotation::Pinned { pin, .. }), None) => (
                 Some(RotationState::Pinned),
-                Some(Note::new(None, &released_messages::pinned(pin))),
+                Some(Note::new(
+                    None,
+                    &format!("it is pinned to {pin}: run kvtls resume to end that"),
+                )),
             ),
             (Some(Rotation::Stale(_)), None) => (Some(RotationState::Current), None),
             (rotation, cause) => (
@@ -88,7 +91,9 @@ impl SecretStatus {
         Some(match &self.serving {
             Serving::Bundle(bundle) => {
                 let health = match (&entry.cause, bundle.is_good) {
-                    (Some(cause), true) => released_messages::bundle_stopped(&cause.message),
+                    (Some(cause), true) => {
+                        stopped(Verdict::Healthy, Health::CAS_IN_PLACE, "ca.crt", cause)
+                    }
                     (None, true) if bundle.is_alone => {
                         Health::new(Verdict::Healthy, Health::CAS_IN_PLACE)
                     }
@@ -148,20 +153,12 @@ impl SecretStatus {
                 || !cause.is_an_outage() && recorded.cause != Some(self.note_on(cause))
         });
         let is_in_an_outage = !has_news && self.problems.iter().any(Problem::is_an_outage);
-        // An entry that was read from a released message names no source.
-        let is_of_this_source = recorded.source.is_none()
-            || recorded.source == self.source.as_ref().map(Source::to_string);
+        let is_of_this_source = recorded.source == self.source.as_ref().map(Source::to_string);
         if !is_of_this_source || self.awaiting != Some(Awaiting::Vault) && !is_in_an_outage {
             return None;
         }
         let has_the_same_pin = match self.rotation.as_ref()? {
-            Rotation::Pinned { pin, .. } => {
-                recorded.is_pinned()
-                    && recorded
-                        .pin
-                        .as_deref()
-                        .is_none_or(|recorded| recorded == &**pin)
-            }
+            Rotation::Pinned { pin, .. } => recorded.pin.as_deref() == Some(pin),
             // A resume shows once the vault has answered, since `kvtls resume` then says which version it led to.
             _ => !recorded.is_pinned() || !is_in_an_outage,
         };
@@ -227,12 +224,32 @@ fn health_with_a_good_certificate(entry: &Entry) -> Health {
     let Some(cause) = &entry.cause else {
         return Health::healthy();
     };
-    let verdict = if entry.serving.is_from_elsewhere() && !is_only_pinned(entry) {
-        Verdict::Degraded
-    } else {
-        Verdict::Healthy
+    let (verdict, state) = match entry.serving {
+        _ if is_only_pinned(entry) => (Verdict::Healthy, Health::ALL_VALID),
+        Contents::EarlierSource => (
+            Verdict::Degraded,
+            "the certificate of an earlier URI is still served",
+        ),
+        Contents::Adopted => (
+            Verdict::Degraded,
+            "the certificate that was adopted is still served",
+        ),
+        _ => (Verdict::Healthy, Health::ALL_VALID),
     };
-    released_messages::rotation_stopped(verdict, &entry.name, &cause.message)
+    stopped(
+        verdict,
+        state,
+        &format!("Secret {}", quoted(&entry.name)),
+        cause,
+    )
+}
+
+fn stopped(verdict: Verdict, state: &str, what: &str, cause: &Note) -> Health {
+    let message = format!(
+        "{state}, but rotation of {what} has stopped: {}",
+        cause.message
+    );
+    Health::new(verdict, &message)
 }
 
 fn is_only_pinned(entry: &Entry) -> bool {

@@ -9,7 +9,6 @@
 mod entry;
 mod metrics;
 mod record;
-mod released_messages;
 mod report;
 
 use std::{collections::BTreeSet, sync::Arc};

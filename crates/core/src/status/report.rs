@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Entry, Note, Record, RotationState, SecretStatus, entry::Occasion, released_messages};
+use super::{Entry, Note, Record, RotationState, SecretStatus, entry::Occasion};
 use crate::{
     annotations,
     health::{Health, Verdict},
@@ -17,7 +17,7 @@ const MAX_MISTAKES: usize = 3;
 pub struct Report {
     pub health: Health,
     pub record: Record,
-    /// The object has no record that can be read, so this one has only what the verdict's message gives.
+    /// The object has no record that can be read, so only its verdict is known.
     pub is_partial: bool,
 }
 
@@ -76,13 +76,19 @@ impl Report {
         secrets.retain(|(health, entry)| health.verdict != Verdict::Healthy || entry.has_stopped());
         let entries = secrets.into_iter().map(|(_, entry)| entry).collect();
         let record = Record::new(entries, notes(findings, &before));
-        // What stands from a message alone is not worth a write.
-        let is_partial = recorded
-            .is_some_and(|old| old.is_partial && old.health == health && old.record == record);
+        // Before the vault has answered, finding nothing wrong is no news.
+        let is_early = findings
+            .secrets
+            .iter()
+            .any(|secret| secret.awaits_the_vault());
+        let is_the_same = |old: &Self| old.health.verdict == health.verdict && old.record == record;
+        if is_early && record.is_empty() && recorded.as_ref().is_some_and(is_the_same) {
+            return recorded;
+        }
         Some(Self {
             health,
             record,
-            is_partial,
+            is_partial: false,
         })
     }
 
@@ -93,20 +99,14 @@ impl Report {
             Some(custom) => Some(custom.status.record.clone()),
             None => annotated_record(object, &health),
         };
-        if let Some(record) = record.filter(|record| !record.is_empty()) {
-            return Some(Self {
-                health,
-                record,
-                is_partial: false,
-            });
-        }
-        // There is no record when all is well, and otherwise only under release 0.2.0.
-        let record = released_messages::read(&health);
-        let is_partial = health.verdict != Verdict::Healthy || !record.is_empty();
+        // There is no record when all is well. Formats 1 and 2 never had one, and the operator soon writes it.
+        let record = record.unwrap_or_default();
+        let is_well = health.verdict == Verdict::Healthy
+            && object.annotations.raw(annotations::STATUS).is_none();
         Some(Self {
+            is_partial: record.is_empty() && !is_well,
             health,
             record,
-            is_partial,
         })
     }
 
@@ -119,7 +119,7 @@ impl Report {
 
     /// What to store. There is nothing when all is well.
     pub fn record_to_store(&self) -> Option<&Record> {
-        (!self.is_partial && !self.record.is_empty()).then_some(&self.record)
+        (!self.record.is_empty()).then_some(&self.record)
     }
 
     /// The value of `kvtls.dev/status`.
@@ -196,7 +196,7 @@ mod tests {
     use super::*;
     use crate::{
         resources::Kind,
-        status::{Contents, Rotation, Serving, record::MAX_BYTES},
+        status::{Rotation, Serving, record::MAX_BYTES},
     };
 
     fn annotated(health: &Health, status: Option<&str>) -> Object {
@@ -290,82 +290,6 @@ mod tests {
             let object = annotated(&report.health, Some(&damaged));
             assert!(Report::is_unreadable_on(&object), "{damaged}");
             assert!(Report::recorded(&object).unwrap().is_partial);
-        }
-    }
-
-    /// The messages are spelled out, since they are another release's.
-    #[test]
-    fn the_released_operators_messages_are_read() {
-        use {Contents::*, RotationState::*, Verdict::*};
-        let valid =
-            r#"every host has a valid certificate, but rotation of Secret "tls" has stopped: "#;
-        let earlier = r#"the certificate of an earlier URI is still served, but rotation of Secret "tls" has stopped: "#;
-        let bundle = "the CAs are in place, but rotation of ca.crt has stopped: ";
-        for (verdict, start, cause, serving, rotation, not_followed) in [
-            (
-                Healthy,
-                valid,
-                "it is pinned to a: run kvtls resume to end that",
-                Version,
-                Pinned,
-                None,
-            ),
-            (
-                Healthy,
-                valid,
-                r#"kvtls.dev/pin on Secret "tls" is "x", and is not followed"#,
-                Version,
-                Pinned,
-                Some("x"),
-            ),
-            (
-                Healthy,
-                valid,
-                r#"kvtls.dev/approve on Secret "tls" is "y", and is not followed"#,
-                Version,
-                Held,
-                Some("y"),
-            ),
-            (
-                Healthy,
-                valid,
-                "the Secret keeps its valid certificate, because",
-                Version,
-                Held,
-                None,
-            ),
-            (
-                Degraded,
-                earlier,
-                r#"vault "shop" has no certificate"#,
-                EarlierSource,
-                Stale,
-                None,
-            ),
-            (
-                Healthy,
-                bundle,
-                r#"vault "shop" refused"#,
-                CaBundle,
-                Stale,
-                None,
-            ),
-        ] {
-            let report = Report::recorded(&annotated(
-                &Health::new(verdict, &format!("{start}{cause}")),
-                None,
-            ))
-            .unwrap();
-            let entry = report.stop().unwrap();
-            assert_eq!(
-                (entry.serving, entry.rotation, entry.not_followed.as_deref()),
-                (serving, Some(rotation), not_followed)
-            );
-            assert_eq!(entry.cause.as_ref().unwrap().message, cause);
-            assert_eq!(
-                RotationState::shown("another", &Versions::default(), Some(&report)),
-                Unknown
-            );
         }
     }
 }
