@@ -1,10 +1,19 @@
 //! Requests to the API server. Each has a deadline. The operator's are not retried here: its callers know better when
 //! to try again.
+//!
+//! What is read once goes through kube's typed `Api`, with [`Cluster::call`]. What is cached by the thousand, or may be
+//! malformed, has compact types of our own, and the other methods.
 
 use std::{sync::Arc, time::Duration};
 
 use hyper::{Request, StatusCode, header::RETRY_AFTER};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use k8s_openapi::{
+    api::{
+        authentication::v1::{SelfSubjectReview, TokenRequest, TokenRequestSpec},
+        core::v1::ServiceAccount,
+    },
+    apimachinery::pkg::apis::meta::v1::APIResourceList,
+};
 use kube::{
     Api, Client, Config, Resource,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -23,7 +32,7 @@ use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// Small pages keep the peak of memory low during a list.
 pub(crate) const PAGE_SIZE: u32 = 100;
@@ -135,9 +144,14 @@ impl Cluster {
         &self.config.default_namespace
     }
 
+    /// For a watch, which has no deadline.
+    pub(crate) fn client(&self) -> Client {
+        Client::clone(&self.client.lock())
+    }
+
     /// For kube's watcher. Here and below, an empty namespace means all of them.
     pub(crate) fn api<T>(&self, api_type: ApiType, namespace: &str) -> Api<Guarded<T>> {
-        let client = Client::clone(&self.client.lock());
+        let client = self.client();
         match namespace {
             "" => Api::all_with(client, &api_type),
             _ => Api::namespaced_with(client, namespace, &api_type),
@@ -185,16 +199,13 @@ impl Cluster {
 
     /// Who the API server takes us for, if it will say.
     pub(crate) async fn user_name(&self) -> Option<String> {
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let reply: Untyped = self
-            .write(
-                ApiType::SelfSubjectReview,
-                &Key::new("", ""),
-                Write::Create(review),
-            )
-            .await
-            .ok()?;
-        Some(reply.status["userInfo"]["username"].as_str()?.to_owned())
+        let review = |client| async {
+            let reviews = Api::<SelfSubjectReview>::all(client);
+            reviews
+                .create(&PostParams::default(), &SelfSubjectReview::default())
+                .await
+        };
+        self.call(review).await.ok()?.status?.user_info?.username
     }
 
     /// How far etcd has got, from the smallest list there is.
@@ -331,33 +342,36 @@ impl Cluster {
         self.send(request).await
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        for _ in 0..self.retries {
-            let wait = match self.send_once(request.clone()).await {
-                Err(ApiError::Throttled(wait)) => wait,
-                result => return result,
-            };
-            tokio::time::sleep(with_jitter(wait)).await;
-        }
-        self.send_once(request).await
-    }
-
-    async fn send_once<T: DeserializeOwned>(
-        &self,
-        request: Request<Vec<u8>>,
-    ) -> Result<T, ApiError> {
-        let client = self.client.lock().clone();
-        match tokio::time::timeout(self.deadline, exchange(&client, request)).await {
-            Ok(result) => result,
-            Err(_) => {
+    /// One request with kube's client, as in `|client| async { Api::<Lease>::all(client).list(&params).await }`.
+    pub(crate) async fn call<T, E, F>(&self, request: impl Fn(Client) -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, E>>,
+        ApiError: From<E>,
+    {
+        let mut retries = self.retries;
+        loop {
+            let client = self.client.lock().clone();
+            let reply = tokio::time::timeout(self.deadline, request(Client::clone(&client))).await;
+            let Ok(reply) = reply else {
                 self.replace(&client);
-                Err(ApiError::Unreachable(format!(
+                return Err(ApiError::Unreachable(format!(
                     "no answer within {:?}",
                     self.deadline
-                )))
-            }
+                )));
+            };
+            let wait = match reply.map_err(ApiError::from) {
+                Err(ApiError::Throttled(wait)) if retries > 0 => wait,
+                result => return result,
+            };
+            retries -= 1;
+            tokio::time::sleep(with_jitter(wait)).await;
         }
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        self.call::<T, ApiError, _>(|client| exchange(client, request.clone()))
+            .await
     }
 
     /// When one connection has gone silent the idle ones usually have too, and each would cost a whole deadline.
@@ -375,17 +389,21 @@ impl Cluster {
 impl AccountTokens for Cluster {
     /// A token for a ServiceAccount, with the shortest life that Kubernetes grants.
     async fn token(&self, account: &Key, audience: &str) -> Result<String, VaultFailure> {
-        let spec = json!({"audiences": [audience], "expirationSeconds": 600});
-        let body =
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-        let path = path(ApiType::ServiceAccount, account.namespace());
-        let request = path.create_subresource(
-            "token",
-            account.name(),
-            &PostParams::default(),
-            body.to_string().into(),
-        );
-        let reply: Untyped = self.send(request).await.map_err(|error| {
+        let request = TokenRequest {
+            spec: TokenRequestSpec {
+                audiences: vec![audience.to_owned()],
+                expiration_seconds: Some(600),
+                bound_object_ref: None,
+            },
+            ..TokenRequest::default()
+        };
+        let ask = |client| async {
+            let accounts = Api::<ServiceAccount>::namespaced(client, account.namespace());
+            accounts
+                .create_token_request(account.name(), &PostParams::default(), &request)
+                .await
+        };
+        let reply = self.call(ask).await.map_err(|error| {
             let service_account = account.name().to_owned();
             if error.is_forbidden() {
                 VaultFailure::AccountNotGranted(service_account)
@@ -396,16 +414,13 @@ impl AccountTokens for Cluster {
                 }
             }
         })?;
-        Ok(reply.status["token"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned())
+        Ok(reply.status.map(|status| status.token).unwrap_or_default())
     }
 }
 
 /// kube's own `request` drops the headers of a refusal.
 async fn exchange<T: DeserializeOwned>(
-    client: &Client,
+    client: Client,
     request: Request<Vec<u8>>,
 ) -> Result<T, ApiError> {
     let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
@@ -477,6 +492,9 @@ impl From<kube::Error> for ApiError {
         let kube::Error::Api(status) = error else {
             return Self::Unreachable(text::with_causes(&error));
         };
+        if status.code == 429 {
+            return Self::Throttled(Duration::from_secs(1));
+        }
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
         let code = if causes.any(|cause| cause.reason == "NamespaceTerminating") {
             404

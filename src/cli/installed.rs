@@ -11,11 +11,10 @@ use kvtls_core::{
     status::Report,
 };
 use kvtls_x509::Trust;
-use serde_json::Value;
 
 use super::{
     Failure,
-    deployments::{Deployments, container_of, flag_for, flags_of, items},
+    deployments::{Deployed, Deployments},
     inferred,
     inventory::Listed,
 };
@@ -34,7 +33,7 @@ pub(super) struct Installed {
 
 pub(super) struct Instance {
     pub planner: Planner,
-    pub deployment: Option<Untyped>,
+    pub deployment: Option<Deployed>,
     pub policy: Option<AccessPolicy>,
     /// What is wrong with each file that a flag names.
     pub broken_files: Vec<String>,
@@ -90,7 +89,7 @@ impl Installed {
                 Err(cause) => {
                     why_none = format!(
                         "the flags of Deployment {} cannot be read ({cause})",
-                        deployment.metadata.key()
+                        deployment.key
                     )
                 }
             }
@@ -195,17 +194,16 @@ impl Installed {
         }
     }
 
-    async fn read(&mut self, cluster: &Cluster, deployment: &Untyped) -> Result<Instance, String> {
-        let container = container_of(deployment).ok_or("no container is named kvtls")?;
-        let planner = planner_for(&flags_of(container))?;
-        let is_indirect =
-            |variable: &Value| flag_for(variable).is_some() && !variable["valueFrom"].is_null();
-        if items(&container["envFrom"]).next().is_some()
-            || items(&container["env"]).any(is_indirect)
-        {
+    async fn read(&mut self, cluster: &Cluster, deployment: &Deployed) -> Result<Instance, String> {
+        deployment
+            .container
+            .as_ref()
+            .ok_or("no container is named kvtls")?;
+        let planner = planner_for(&deployment.flags())?;
+        if deployment.has_hidden_settings() {
             self.unseen.push(format!(
                 "any setting that Deployment {} takes from a ConfigMap or Secret",
-                deployment.metadata.key()
+                deployment.key
             ));
         }
         let settings = &planner.settings;
@@ -220,17 +218,14 @@ impl Installed {
             .flatten()
             .cloned()
             .collect();
-        let is_stopped = deployment.status["readyReplicas"]
-            .as_u64()
-            .unwrap_or_default()
-            == 0;
+        let is_stopped = deployment.status.ready_replicas.unwrap_or_default() == 0;
         Ok(Instance {
             planner,
             deployment: Some(deployment.clone()),
             policy: policy.unwrap_or_default(),
             broken_files,
             trust: trust.unwrap_or_default().unwrap_or_default(),
-            origin: format!("from Deployment {}", deployment.metadata.key()),
+            origin: format!("from Deployment {}", deployment.key),
             is_assumed: false,
             is_stopped,
         })
@@ -240,16 +235,16 @@ impl Installed {
     async fn mounted<T: FromFile>(
         &mut self,
         cluster: &Cluster,
-        deployment: &Untyped,
+        deployment: &Deployed,
         path: Option<&Path>,
     ) -> Result<Option<T>, String> {
         let Some(path) = path else {
             return Ok(None);
         };
         let mut value = Ok(None);
-        if let Some((name, file)) = config_map_at(&deployment.spec["template"]["spec"], path)
+        if let Some((name, file)) = deployment.config_map_at(path)
             && let Ok(map) = cluster
-                .get::<Untyped>(ApiType::ConfigMap, &deployment.metadata.key().sibling(name))
+                .get::<Untyped>(ApiType::ConfigMap, &deployment.key.sibling(name))
                 .await
         {
             let bytes = map
@@ -266,11 +261,8 @@ impl Installed {
                 });
         }
         if !matches!(value, Ok(Some(_))) {
-            self.unseen.push(format!(
-                "the {} of Deployment {}",
-                T::NAME,
-                deployment.metadata.key()
-            ));
+            self.unseen
+                .push(format!("the {} of Deployment {}", T::NAME, deployment.key));
         }
         value
     }
@@ -309,18 +301,6 @@ fn disagreement(report: &Report, plan: Option<&Plan>) -> Option<String> {
         Some(_) if report.health.verdict == Verdict::Degraded => None,
         Some(plan) => plan.problems.first().map(ToString::to_string),
     }
-}
-
-/// The ConfigMap and key behind a path in the pod.
-fn config_map_at<'a>(pod: &'a Value, path: &'a Path) -> Option<(&'a str, &'a str)> {
-    let mut mounts =
-        items(&pod["containers"]).flat_map(|container| items(&container["volumeMounts"]));
-    let mount = mounts.find(|mount| mount["mountPath"].as_str().map(Path::new) == path.parent())?;
-    let volume = items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"])?;
-    Some((
-        volume["configMap"]["name"].as_str()?,
-        path.file_name()?.to_str()?,
-    ))
 }
 
 fn planner_for(flags: &[String]) -> Result<Planner, String> {

@@ -6,20 +6,22 @@ use std::{convert::Infallible, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
 use kvtls_core::{
     fair_queue::FairQueue,
     naming,
     problem::Reason,
-    resources::{ApiType, Object, ObjectId},
+    resources::{Object, ObjectId},
     text,
 };
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{queue::ReconcileQueue, writer::Writer};
-use crate::cluster::{ApiError, Receipt, Write};
+use crate::cluster::ApiError;
 
 const MAX_NOTE: usize = 1024;
 /// Of each type. Past it the namespace with the most loses its oldest. A Warning that still stands is sent again later.
@@ -105,18 +107,10 @@ impl Events {
 
 impl Notice {
     async fn send(&self, writer: &Writer) {
-        let event = self.body();
+        let event = self.event();
         let action = format!("report {}: {}", self.reason, self.note);
         for attempt in 1..=ATTEMPTS {
-            match writer
-                .send::<Receipt>(
-                    ApiType::Event,
-                    &self.id.key,
-                    Write::Create(event.clone()),
-                    &action,
-                )
-                .await
-            {
+            match writer.publish(&event, &self.id.key, &action).await {
                 Err(error) if error.is_stale() => return,
                 Err(error) if error.is_refusal() || attempt == ATTEMPTS => {
                     return tracing::warn!(object = %self.id, "could not send an Event: {error}");
@@ -128,18 +122,41 @@ impl Notice {
         }
     }
 
-    fn body(&self) -> Value {
+    fn event(&self) -> Event {
         let ObjectId { kind, key } = &self.id;
-        json!({
-            "metadata": {"name": naming::fit(format!("{}.{:x}", key.name(), self.at.as_nanosecond()))},
-            "regarding": {"apiVersion": kind.api_version(), "kind": kind.name(), "namespace": key.namespace(), "name": key.name(), "uid": self.uid},
-            "type": if self.reason.is_warning() { "Warning" } else { "Normal" },
-            "reason": self.reason,
-            "note": self.note,
-            "action": "Reconcile",
-            "eventTime": MicroTime(self.at),
-            "reportingController": "kvtls",
-            "reportingInstance": text::shorten(std::env::var("HOSTNAME").as_deref().unwrap_or("kvtls"), 128),
-        })
+        let pod = std::env::var("HOSTNAME");
+        Event {
+            metadata: ObjectMeta {
+                name: Some(naming::fit(format!(
+                    "{}.{:x}",
+                    key.name(),
+                    self.at.as_nanosecond()
+                ))),
+                ..ObjectMeta::default()
+            },
+            regarding: Some(ObjectReference {
+                api_version: Some(kind.api_version().to_string()),
+                kind: Some(kind.name().into()),
+                namespace: Some(key.namespace().into()),
+                name: Some(key.name().into()),
+                uid: Some(self.uid.to_string()),
+                ..ObjectReference::default()
+            }),
+            type_: Some(
+                if self.reason.is_warning() {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+                .into(),
+            ),
+            reason: Some(self.reason.to_string()),
+            note: Some(self.note.to_string()),
+            action: Some("Reconcile".into()),
+            event_time: Some(MicroTime(self.at)),
+            reporting_controller: Some("kvtls".into()),
+            reporting_instance: Some(text::shorten(pod.as_deref().unwrap_or("kvtls"), 128)),
+            ..Event::default()
+        }
     }
 }

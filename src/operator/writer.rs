@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::events::v1::Event;
+use kube::{Api, api::PostParams};
 use kvtls_core::{key::Key, resources::ApiType};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -58,8 +60,38 @@ impl Writer {
         write: Write,
         action: &str,
     ) -> Result<Option<T>, ApiError> {
+        let request = self.cluster.write(api_type, key, write);
+        let stored = self.guard(api_type.kind(), key, action, request).await?;
+        if stored.is_some() {
+            tracing::info!(kind = api_type.kind(), name = %key, "{action}");
+        }
+        Ok(stored)
+    }
+
+    pub(super) async fn publish(
+        &self,
+        event: &Event,
+        about: &Key,
+        action: &str,
+    ) -> Result<(), ApiError> {
+        let create = |client| async {
+            let events = Api::<Event>::namespaced(client, about.namespace());
+            events.create(&PostParams::default(), event).await
+        };
+        self.guard("Event", about, action, self.cluster.call(create))
+            .await
+            .map(drop)
+    }
+
+    async fn guard<T>(
+        &self,
+        kind: &str,
+        key: &Key,
+        action: &str,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<Option<T>, ApiError> {
         if self.is_dry_run {
-            tracing::info!(kind = api_type.kind(), name = %key, "dry run: would {action}");
+            tracing::info!(kind, name = %key, "dry run: would {action}");
             return Ok(None);
         }
         let _turn = self.pace.turn(key.namespace()).await;
@@ -68,16 +100,12 @@ impl Writer {
             return Err(ApiError::Deposed);
         }
         let began = Instant::now();
-        let result = self.cluster.write(api_type, key, write).await;
+        let result = request.await;
         match &result {
             Err(ApiError::Throttled(_)) => self.pace.throttled(),
             _ => self.pace.answered(began.elapsed()),
         }
-        let stored = result?;
-        if api_type != ApiType::Event {
-            tracing::info!(kind = api_type.kind(), name = %key, "{action}");
-        }
-        Ok(Some(stored))
+        result.map(Some)
     }
 }
 

@@ -6,7 +6,7 @@ use kvtls_core::{
 };
 use serde_json::Value;
 
-use crate::cli::{deployments::items, input};
+use crate::cli::input;
 
 pub(super) struct AddedListener {
     gateway: Key,
@@ -89,4 +89,8 @@ pub(super) fn attach(
         _ => {}
     }
     Ok(())
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

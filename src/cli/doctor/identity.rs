@@ -1,38 +1,39 @@
 //! Whether the operator's pods are given a way to sign in to Azure.
 
-use kube::api::ListParams;
-use kvtls_core::resources::{ApiType, Untyped};
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{EnvVar, Pod};
+use kube::{Api, api::ListParams, core::Selector};
+use kvtls_core::resources::ApiType;
 
 use super::{Failure, Finding, Patient};
-use crate::cli::deployments::{container_of, items};
 
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 const WEBHOOK_LABEL: &str = "azure.workload.identity/use";
 
 impl Patient<'_> {
     pub(super) async fn identity(&self) -> Result<Finding, Failure> {
-        let container = container_of(self.deployment).unwrap_or(&Value::Null);
-        let labels = &self.deployment.spec["template"]["metadata"]["labels"];
+        let deployment = self.deployment;
+        let template = deployment.spec.template.metadata.as_ref();
+        let label = template.and_then(|metadata| metadata.labels.as_ref()?.get(WEBHOOK_LABEL));
         if !self.settings.secret_sync {
             Ok(Finding::ok("it needs none, since secretSync is off"))
-        } else if let Some(secret) = variable(container, "AZURE_CLIENT_SECRET") {
-            self.client_secret(&secret["valueFrom"]["secretKeyRef"])
-                .await
+        } else if let Some(secret) = deployment.variable("AZURE_CLIENT_SECRET") {
+            self.client_secret(secret).await
         } else if self.settings.managed_identity {
             Ok(Finding::ok("it uses the node's managed identity"))
         } else if self.settings.require_service_account {
             Ok(Finding::ok(
                 "it reads only as the ServiceAccounts that objects name",
             ))
-        } else if labels[WEBHOOK_LABEL] == "true" || variable(container, TOKEN_FILE).is_some() {
+        } else if label.is_some_and(|label| label == "true")
+            || deployment.variable(TOKEN_FILE).is_some()
+        {
             self.workload_identity().await
-        } else if variable(container, "AZURE_CLIENT_ID").is_some() {
+        } else if deployment.variable("AZURE_CLIENT_ID").is_some() {
             Ok(Finding::failed(
                 format!("its pods lack the label {WEBHOOK_LABEL}=true, so they get no token"),
                 "add that label",
             ))
-        } else if container["envFrom"].is_array() {
+        } else if deployment.has_env_from() {
             Ok(Finding::NotSeen {
                 message: "it takes variables from a ConfigMap or Secret".to_owned(),
             })
@@ -46,15 +47,15 @@ impl Patient<'_> {
 
     /// As far as the Deployment shows. The webhook may also take a client id from the ServiceAccount.
     pub(super) fn has_an_identity(&self) -> bool {
-        let container = container_of(self.deployment).unwrap_or(&Value::Null);
-        self.settings.managed_identity || variable(container, "AZURE_CLIENT_ID").is_some()
+        self.settings.managed_identity || self.deployment.variable("AZURE_CLIENT_ID").is_some()
     }
 
-    async fn client_secret(&self, reference: &Value) -> Result<Finding, Failure> {
-        let Some(name) = reference["name"].as_str() else {
+    async fn client_secret(&self, variable: &EnvVar) -> Result<Finding, Failure> {
+        let from = variable.value_from.as_ref();
+        let Some(reference) = from.and_then(|from| from.secret_key_ref.as_ref()) else {
             return Ok(Finding::ok("it uses a client secret"));
         };
-        let key = self.deployment.metadata.key().sibling(name);
+        let key = self.deployment.key.sibling(&reference.name);
         Ok(match self.cluster.exists(ApiType::Secret, &key).await {
             Ok(true) => Finding::ok(format!("it uses the client secret in Secret {key}")),
             Ok(false) => Finding::failed(
@@ -69,41 +70,33 @@ impl Patient<'_> {
 
     /// Azure's webhook adds the token to a pod as it is created. In such a pod, our own environment shows that.
     async fn workload_identity(&self) -> Result<Finding, Failure> {
-        let labels = self.deployment.spec["selector"]["matchLabels"]
-            .as_object()
-            .into_iter()
-            .flatten();
-        let selector = Vec::from_iter(
-            labels.map(|(name, value)| format!("{name}={}", value.as_str().unwrap_or_default())),
-        );
-        let mut have_a_token = Vec::new();
-        let note = |pod: Untyped| {
-            have_a_token.push(
-                items(&pod.spec["containers"])
-                    .any(|container| variable(container, TOKEN_FILE).is_some()),
-            )
-        };
+        let selector =
+            Selector::try_from(self.deployment.spec.selector.clone()).map_err(Failure::other)?;
         // The pod of an earlier `helm test` has the same labels.
         let filter = ListParams::default()
-            .labels(&selector.join(","))
+            .labels_from(&selector)
             .fields("status.phase!=Succeeded,status.phase!=Failed");
         let subject = format!(
             "system:serviceaccount:{}:{}",
             self.namespace(),
             self.service_account()
         );
-        if let Err(error) = self
-            .cluster
-            .list(ApiType::Pod, self.namespace(), filter, note)
-            .await
-        {
-            error.forbidden_or_fatal()?;
-            if self.cluster.user_name().await.as_ref() != Some(&subject) {
-                return Ok(Finding::hidden("whether its pods get a token"));
+        let list = |client| async {
+            Api::<Pod>::namespaced(client, self.namespace())
+                .list(&filter)
+                .await
+        };
+        let all_have_a_token = match self.cluster.call(list).await {
+            Ok(pods) => pods.iter().all(has_a_token),
+            Err(error) => {
+                error.forbidden_or_fatal()?;
+                if self.cluster.user_name().await.as_ref() != Some(&subject) {
+                    return Ok(Finding::hidden("whether its pods get a token"));
+                }
+                std::env::var_os(TOKEN_FILE).is_some()
             }
-            have_a_token.push(std::env::var_os(TOKEN_FILE).is_some());
-        }
-        Ok(if have_a_token.contains(&false) {
+        };
+        Ok(if !all_have_a_token {
             Finding::failed(
                 "its pods were given no token, so the workload identity webhook is not running",
                 "run az aks update with --enable-oidc-issuer --enable-workload-identity, and restart them",
@@ -116,6 +109,8 @@ impl Patient<'_> {
     }
 }
 
-fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a Value> {
-    items(&container["env"]).find(|variable| variable["name"] == name)
+fn has_a_token(pod: &Pod) -> bool {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let mut variables = containers.flat_map(|container| container.env.iter().flatten());
+    variables.any(|variable| variable.name == TOKEN_FILE)
 }

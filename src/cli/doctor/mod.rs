@@ -8,7 +8,7 @@ mod setup;
 mod vault;
 
 use clap::Args;
-use kvtls_core::{health::Verdict, resources::Untyped, settings::Settings};
+use kvtls_core::{health::Verdict, settings::Settings};
 use serde::Serialize;
 
 use super::{
@@ -62,7 +62,7 @@ struct Patient<'a> {
     cluster: &'a Cluster,
     installed: &'a Installed,
     instance: &'a Instance,
-    deployment: &'a Untyped,
+    deployment: &'a super::deployments::Deployed,
     settings: &'a Settings,
 }
 
@@ -148,12 +148,14 @@ impl Patient<'_> {
     }
 
     fn namespace(&self) -> &str {
-        &self.deployment.metadata.namespace
+        self.deployment.key.namespace()
     }
 
     fn service_account(&self) -> &str {
-        self.deployment.spec["template"]["spec"]["serviceAccountName"]
-            .as_str()
+        self.deployment
+            .pod
+            .service_account_name
+            .as_deref()
             .unwrap_or("default")
     }
 }

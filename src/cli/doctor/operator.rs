@@ -1,10 +1,11 @@
 //! Whether the operator runs and leads, and which version it is.
 
 use jiff::{SignedDuration, Timestamp};
-use kvtls_core::resources::{ApiType, Untyped};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
 
 use super::{Failure, Finding, Installed, Instance, Patient};
-use crate::cli::{deployments::container_of, output};
+use crate::cli::{deployments::Deployed, output};
 
 /// Our clock is not the leader's.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
@@ -21,25 +22,20 @@ pub(super) fn absent(installed: &Installed, assumed: &Instance) -> Finding {
 
 impl Patient<'_> {
     pub(super) fn runs(&self) -> Finding {
-        let Untyped {
-            metadata,
-            spec,
-            status,
-            ..
+        let Deployed {
+            key, spec, status, ..
         } = self.deployment;
         let [wanted, ready, updated] = [
-            &spec["replicas"],
-            &status["readyReplicas"],
-            &status["updatedReplicas"],
+            spec.replicas,
+            status.ready_replicas,
+            status.updated_replicas,
         ]
-        .map(|count| count.as_u64().unwrap_or_default());
-        let message = format!(
-            "Deployment {} has {ready} of {wanted} replicas ready",
-            metadata.key()
-        );
+        .map(Option::unwrap_or_default);
+        let message = format!("Deployment {key} has {ready} of {wanted} replicas ready");
         let look = format!(
             "run kubectl describe pods -n {0}, and kubectl logs -n {0} deploy/{1}",
-            metadata.namespace, metadata.name
+            key.namespace(),
+            key.name()
         );
         match (wanted, ready) {
             (0, _) => Finding::failed(message, "set the chart's replicas"),
@@ -56,25 +52,22 @@ impl Patient<'_> {
         if !self.settings.leader_elect || self.settings.dry_run {
             return Ok(Finding::ok("it holds no election"));
         }
-        let key = self
-            .deployment
-            .metadata
-            .key()
-            .sibling(&self.settings.lease_name);
-        let lease = match self.cluster.get::<Untyped>(ApiType::Lease, &key).await {
-            Ok(lease) => lease.unwrap_or_default().spec,
+        let key = self.deployment.key.sibling(&self.settings.lease_name);
+        let get = |client| async {
+            Api::<Lease>::namespaced(client, key.namespace())
+                .get_opt(key.name())
+                .await
+        };
+        let lease = match self.cluster.call(get).await {
+            Ok(lease) => lease.and_then(|lease| lease.spec).unwrap_or_default(),
             Err(error) => {
                 return Ok(error
                     .forbidden_or_fatal()
                     .map(|_| Finding::hidden("its Lease"))?);
             }
         };
-        let holder = lease["holderIdentity"]
-            .as_str()
-            .filter(|holder| !holder.is_empty());
-        let renewed = lease["renewTime"]
-            .as_str()
-            .and_then(|time| time.parse::<Timestamp>().ok());
+        let holder = lease.holder_identity.filter(|holder| !holder.is_empty());
+        let renewed = lease.renew_time.map(|time| time.0);
         let now = Timestamp::now();
         let fix = "read the operator's log, which says what it is waiting for";
         Ok(match holder.zip(renewed) {
@@ -94,13 +87,14 @@ impl Patient<'_> {
 
     /// A chart passes flags that an older image does not know.
     pub(super) fn version(&self) -> Finding {
-        let image = container_of(self.deployment)
-            .and_then(|container| container["image"].as_str())
+        let container = self.deployment.container.as_ref();
+        let image = container
+            .and_then(|it| it.image.as_deref())
             .unwrap_or_default();
         let chart = self
             .deployment
-            .metadata
-            .label("app.kubernetes.io/version")
+            .chart_version
+            .as_deref()
             .unwrap_or("unknown");
         let tag = image.rsplit_once(':').map_or("", |(_, tag)| tag);
         let message = format!(

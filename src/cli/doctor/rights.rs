@@ -1,16 +1,19 @@
 //! Whether RBAC gives the operator what its settings need. The API server is asked, and stores nothing.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
+};
+use kube::{Api, api::PostParams};
 use kvtls_core::{
     key::Key,
-    resources::{ApiType, Untyped},
+    resources::ApiType,
     settings::{Settings, UseIngressTls},
     text::listed,
 };
-use serde_json::json;
 
 use super::{Failure, Finding, Patient};
-use crate::cluster::{ApiError, Write};
+use crate::cluster::ApiError;
 
 const CONCURRENCY: usize = 16;
 const READ: &[&str] = &["list", "watch"];
@@ -121,26 +124,42 @@ impl Patient<'_> {
             api_type,
             key,
         } = right;
-        let attributes = json!({"verb": verb, "group": api_type.group(), "resource": api_type.plural(), "namespace": key.namespace(), "name": key.name()});
-        let mut spec = json!({"resourceAttributes": attributes});
-        let review = if is_us {
-            ApiType::SelfAccessReview
-        } else {
-            spec["user"] = user.into();
-            spec["groups"] = json!([
-                "system:authenticated",
-                "system:serviceaccounts",
-                format!("system:serviceaccounts:{}", self.namespace())
+        let attributes = Some(ResourceAttributes {
+            verb: Some((*verb).into()),
+            group: Some(api_type.group().into()),
+            resource: Some(api_type.plural().into()),
+            namespace: Some(key.namespace().into()),
+            name: Some(key.name().into()),
+            ..ResourceAttributes::default()
+        });
+        let ask = |client| async {
+            let params = PostParams::default();
+            if is_us {
+                let mut review = SelfSubjectAccessReview::default();
+                review.spec.resource_attributes = attributes.clone();
+                return Api::all(client)
+                    .create(&params, &review)
+                    .await
+                    .map(|it| it.status);
+            }
+            let mut review = SubjectAccessReview::default();
+            review.spec.resource_attributes = attributes.clone();
+            review.spec.user = Some(user.into());
+            review.spec.groups = Some(vec![
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{}", self.namespace()),
             ]);
-            ApiType::AccessReview
+            Api::all(client)
+                .create(&params, &review)
+                .await
+                .map(|it| it.status)
         };
-        let body =
-            json!({"apiVersion": "authorization.k8s.io/v1", "kind": review.kind(), "spec": spec});
-        let reply: Untyped = self
+        Ok(self
             .cluster
-            .write(review, &Key::new("", ""), Write::Create(body))
-            .await?;
-        Ok(reply.status["allowed"] == true)
+            .call(ask)
+            .await?
+            .is_some_and(|status| status.allowed))
     }
 }
 

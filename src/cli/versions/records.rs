@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cli::{
-        deployments::{Deployments, container_of, flags_of},
+        deployments::{Deployed, Deployments},
         inventory::View,
     },
     cluster::{ApiError, Cluster, Receipt, Write},
@@ -47,7 +47,7 @@ pub(super) async fn locate(view: &View) -> Result<BTreeSet<Key>, String> {
         _ => {
             let names: Vec<_> = found
                 .iter()
-                .map(|deployment| deployment.metadata.key().to_string())
+                .map(|deployment| deployment.key.to_string())
                 .collect();
             Err(format!(
                 "several Deployments say that they are kvtls ({}), so choose with --operator-namespace",
@@ -58,8 +58,8 @@ pub(super) async fn locate(view: &View) -> Result<BTreeSet<Key>, String> {
 }
 
 /// It goes by the one flag, so that it also works for an operator with flags that this command line does not know.
-fn record_of(deployment: &Untyped) -> Key {
-    let flags = container_of(deployment).map(flags_of).unwrap_or_default();
+fn record_of(deployment: &Deployed) -> Key {
+    let flags = deployment.flags();
     let mut words = flags.iter().flat_map(|flag| flag.splitn(2, '='));
     let lease = words
         .find(|word| *word == "--lease-name")
@@ -67,10 +67,7 @@ fn record_of(deployment: &Untyped) -> Key {
     let lease = lease
         .filter(|lease| kvtls_core::naming::is_valid(lease))
         .unwrap_or(DEFAULT_LEASE);
-    deployment
-        .metadata
-        .key()
-        .sibling(&RolloutRecord::name(lease))
+    deployment.key.sibling(&RolloutRecord::name(lease))
 }
 
 /// Those that can be seen, for a command that does without the rest.

@@ -1,22 +1,24 @@
 //! The one Lease that an election is about.
 
 use futures::{StreamExt, stream::BoxStream};
-use kube::runtime::{WatchStreamExt, watcher};
-use kvtls_core::{
-    key::Key,
-    resources::{ApiType, Untyped},
-    settings::Settings,
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams, PostParams},
+    runtime::{WatchStreamExt, watcher},
 };
-use serde::de::IgnoredAny;
+use kvtls_core::{key::Key, resources::FIELD_MANAGER, settings::Settings};
 
-use crate::cluster::{ApiError, Cluster, Write};
+use crate::cluster::{ApiError, Cluster};
 
-pub(in crate::operator) trait Lease {
+/// The tests of the election have one in memory.
+pub(in crate::operator) trait LeaseStore {
     fn key(&self) -> &Key;
 
-    async fn get(&self) -> Result<Option<Untyped>, ApiError>;
+    async fn get(&self) -> Result<Option<Lease>, ApiError>;
 
-    async fn write(&self, write: Write) -> Result<Untyped, ApiError>;
+    /// It fails with a 409 unless the stored one has this resource version, or both have none.
+    async fn write(&self, lease: Lease) -> Result<Lease, ApiError>;
 
     /// It never ends.
     fn changes(&self) -> BoxStream<'static, ()>;
@@ -35,28 +37,41 @@ impl ClusterLease {
             cluster: cluster.with_deadline(settings.lease_duration / 4),
         }
     }
+
+    fn api(&self, client: Client) -> Api<Lease> {
+        Api::namespaced(client, self.key.namespace())
+    }
 }
 
-impl Lease for ClusterLease {
+impl LeaseStore for ClusterLease {
     fn key(&self) -> &Key {
         &self.key
     }
 
-    async fn get(&self) -> Result<Option<Untyped>, ApiError> {
-        self.cluster.get(ApiType::Lease, &self.key).await
+    async fn get(&self) -> Result<Option<Lease>, ApiError> {
+        let get = |client| async { self.api(client).get_opt(self.key.name()).await };
+        self.cluster.call(get).await
     }
 
-    async fn write(&self, write: Write) -> Result<Untyped, ApiError> {
-        self.cluster.write(ApiType::Lease, &self.key, write).await
+    async fn write(&self, lease: Lease) -> Result<Lease, ApiError> {
+        let write = |client| async {
+            let api = self.api(client);
+            if lease.metadata.resource_version.is_some() {
+                let params = PatchParams::apply(FIELD_MANAGER);
+                api.patch(self.key.name(), &params, &Patch::Merge(&lease))
+                    .await
+            } else {
+                api.create(&PostParams::default(), &lease).await
+            }
+        };
+        self.cluster.call(write).await
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
         let only_ours = watcher::Config::default()
             .fields(&format!("metadata.name={}", self.key.name()))
             .timeout(20);
-        let api = self
-            .cluster
-            .api::<IgnoredAny>(ApiType::Lease, self.key.namespace());
+        let api = self.api(self.cluster.client());
         watcher(api, only_ours).default_backoff().map(drop).boxed()
     }
 }

@@ -12,14 +12,15 @@ use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kvtls_core::resources::Untyped;
-use serde_json::json;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{pace::Pace, writer::Term};
-use crate::cluster::{ApiError, Write};
-use lease::Lease;
+use crate::cluster::ApiError;
+use lease::LeaseStore;
 pub(super) use thread::Candidacy;
 
 pub(super) struct Election<L> {
@@ -27,10 +28,10 @@ pub(super) struct Election<L> {
     holder: String,
     duration: Duration,
     /// The Lease as we last wrote it, and when that write began.
-    held: Option<(Untyped, Instant)>,
+    held: Option<(Lease, Instant)>,
 }
 
-impl<L: Lease> Election<L> {
+impl<L: LeaseStore> Election<L> {
     pub(super) fn new(lease: L, duration: Duration) -> Self {
         // A restarted container keeps its host name, and must not take its own earlier life for itself.
         let suffix: String = std::iter::repeat_with(fastrand::lowercase)
@@ -53,7 +54,7 @@ impl<L: Lease> Election<L> {
         // The watch only says when to look again, so that a resignation is noticed at once.
         let mut changes = self.lease.changes();
         let mut observation = LeaseObservation {
-            revision: 0,
+            resource_version: None,
             expires: Instant::now(),
         };
         while self.held.is_none() {
@@ -98,9 +99,11 @@ impl<L: Lease> Election<L> {
         let release = async {
             match self.lease.get().await? {
                 Some(lease) if holder_of(&lease) == Some(&self.holder) => {
-                    let patch =
-                        json!({"metadata": guard(&lease), "spec": {"holderIdentity": null}});
-                    self.lease.write(Write::Merge(patch)).await.map(drop)
+                    let free = LeaseSpec {
+                        holder_identity: Some(String::new()),
+                        ..LeaseSpec::default()
+                    };
+                    self.write(Some(&lease), free).await.map(drop)
                 }
                 _ => Ok(()),
             }
@@ -122,14 +125,16 @@ impl<L: Lease> Election<L> {
             let is_taken = holder_of(lease).is_some_and(|holder| holder != self.holder);
             if !is_taken {
                 observation.expires = Instant::now();
-            } else if observation.revision != lease.metadata.revision() {
-                let seconds = lease.spec["leaseDurationSeconds"]
-                    .as_u64()
-                    .and_then(|seconds| u32::try_from(seconds).ok());
-                let duration =
-                    seconds.map_or(self.duration, |seconds| Duration::from_secs(seconds.into()));
+            } else if observation.resource_version != lease.metadata.resource_version {
+                let seconds = lease
+                    .spec
+                    .as_ref()
+                    .and_then(|spec| spec.lease_duration_seconds);
+                let duration = seconds.map_or(self.duration, |seconds| {
+                    Duration::from_secs(seconds.unsigned_abs().into())
+                });
                 *observation = LeaseObservation {
-                    revision: lease.metadata.revision(),
+                    resource_version: lease.metadata.resource_version.clone(),
                     expires: Instant::now() + duration,
                 };
             }
@@ -173,25 +178,34 @@ impl<L: Lease> Election<L> {
         true
     }
 
-    async fn take(&mut self, term: &Term, lease: Option<&Untyped>) -> Result<(), ApiError> {
+    async fn take(&mut self, term: &Term, lease: Option<&Lease>) -> Result<(), ApiError> {
         let began = Instant::now();
-        let now = MicroTime(Timestamp::now());
-        let seconds = self.duration.as_millis().div_ceil(1000);
-        let mut spec = json!({"holderIdentity": self.holder, "leaseDurationSeconds": seconds, "renewTime": now});
-        if lease.and_then(holder_of) != Some(&self.holder) {
-            let before = lease.and_then(|lease| lease.spec["leaseTransitions"].as_u64());
-            (spec["acquireTime"], spec["leaseTransitions"]) =
-                (json!(now), json!(before.map_or(0, |count| count + 1)));
-        }
-        let write = match lease {
-            Some(lease) => Write::Merge(json!({"metadata": guard(lease), "spec": spec})),
-            None => {
-                Write::Create(json!({"metadata": {"name": self.lease.key().name()}, "spec": spec}))
-            }
+        let now = Some(MicroTime(Timestamp::now()));
+        let mut spec = LeaseSpec {
+            holder_identity: Some(self.holder.clone()),
+            lease_duration_seconds: self.duration.as_millis().div_ceil(1000).try_into().ok(),
+            renew_time: now.clone(),
+            ..LeaseSpec::default()
         };
-        self.held = Some((self.lease.write(write).await?, began));
+        if lease.and_then(holder_of) != Some(&self.holder) {
+            let before = lease.and_then(|lease| lease.spec.as_ref()?.lease_transitions);
+            spec.lease_transitions = Some(before.map_or(0, |count| count.saturating_add(1)));
+            spec.acquire_time = now;
+        }
+        self.held = Some((self.write(lease, spec).await?, began));
         term.extend_to(self.end_of_term(began));
         Ok(())
+    }
+
+    /// Sets these fields, unless the Lease has changed since it was `read`.
+    async fn write(&self, read: Option<&Lease>, spec: LeaseSpec) -> Result<Lease, ApiError> {
+        let metadata = ObjectMeta {
+            name: Some(self.lease.key().name().to_owned()),
+            resource_version: read.and_then(|lease| lease.metadata.resource_version.clone()),
+            ..ObjectMeta::default()
+        };
+        let spec = Some(spec);
+        self.lease.write(Lease { metadata, spec }).await
     }
 
     fn end_of_term(&self, renewed: Instant) -> Instant {
@@ -201,16 +215,11 @@ impl<L: Lease> Election<L> {
 
 /// Another replica's Lease as we last saw it change, and when it runs out by our clock.
 struct LeaseObservation {
-    revision: u64,
+    resource_version: Option<String>,
     expires: Instant,
 }
 
-fn holder_of(lease: &Untyped) -> Option<&str> {
-    lease.spec["holderIdentity"]
-        .as_str()
-        .filter(|holder| !holder.is_empty())
-}
-
-fn guard(lease: &Untyped) -> serde_json::Value {
-    json!({"resourceVersion": lease.metadata.resource_version})
+fn holder_of(lease: &Lease) -> Option<&str> {
+    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
+    holder.filter(|holder| !holder.is_empty())
 }

@@ -43,12 +43,12 @@ impl Link {
     }
 }
 
-impl Lease for Link {
+impl LeaseStore for Link {
     fn key(&self) -> &Key {
         &self.key
     }
 
-    async fn get(&self) -> Result<Option<Untyped>, ApiError> {
+    async fn get(&self) -> Result<Option<Lease>, ApiError> {
         self.reach().await?;
         Ok(self
             .stored
@@ -57,12 +57,13 @@ impl Lease for Link {
             .map(|lease| serde_json::from_value(lease).unwrap()))
     }
 
-    async fn write(&self, write: Write) -> Result<Untyped, ApiError> {
+    async fn write(&self, patch: Lease) -> Result<Lease, ApiError> {
         self.reach().await?;
         let revision = |lease: &Value| lease["metadata"]["resourceVersion"].clone();
-        let mut lease = match (write, self.stored.borrow().clone()) {
-            (Write::Create(lease), None) => lease,
-            (Write::Merge(patch), Some(mut lease)) if revision(&patch) == revision(&lease) => {
+        let patch = serde_json::to_value(patch).unwrap();
+        let mut lease = match self.stored.borrow().clone() {
+            None if revision(&patch).is_null() => patch,
+            Some(mut lease) if revision(&patch) == revision(&lease) => {
                 json_patch::merge(&mut lease, &patch);
                 lease
             }

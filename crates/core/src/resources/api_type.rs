@@ -13,14 +13,9 @@ pub enum ApiType {
     Event,
     /// Events as `kubectl describe` reads them.
     CoreEvent,
-    Deployment,
     ConfigMap,
     BackendTlsPolicy,
-    SelfSubjectReview,
     GatewayClass,
-    Pod,
-    AccessReview,
-    SelfAccessReview,
 }
 
 impl ApiType {
@@ -35,27 +30,10 @@ impl ApiType {
             Self::Lease => ["coordination.k8s.io", "Lease", "leases"],
             Self::Event => ["events.k8s.io", "Event", "events"],
             Self::CoreEvent => ["", "Event", "events"],
-            Self::Deployment => ["apps", "Deployment", "deployments"],
-            Self::SelfSubjectReview => [
-                "authentication.k8s.io",
-                "SelfSubjectReview",
-                "selfsubjectreviews",
-            ],
             Self::GatewayClass => [
                 "gateway.networking.k8s.io",
                 "GatewayClass",
                 "gatewayclasses",
-            ],
-            Self::Pod => ["", "Pod", "pods"],
-            Self::AccessReview => [
-                "authorization.k8s.io",
-                "SubjectAccessReview",
-                "subjectaccessreviews",
-            ],
-            Self::SelfAccessReview => [
-                "authorization.k8s.io",
-                "SelfSubjectAccessReview",
-                "selfsubjectaccessreviews",
             ],
             Self::ConfigMap => ["", "ConfigMap", "configmaps"],
             Self::BackendTlsPolicy => [
