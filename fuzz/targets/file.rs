@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &str| kvtls::fuzz::file(input));
+libfuzzer_sys::fuzz_target!(|input: &str| kvtls_cli::fuzz::file(input));

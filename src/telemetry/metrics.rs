@@ -9,6 +9,7 @@ use kvtls_core::{
     source::CertificateUri,
     status::{ObjectMetrics, RotationState},
 };
+use kvtls_io::revocation;
 use kvtls_keyvault::{RequestCounter, RequestMetrics};
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -23,7 +24,6 @@ use prometheus_client::{
 };
 
 use super::totals::Totals;
-use crate::revocation;
 
 type Labels = [(&'static str, String); 2];
 

@@ -1,0 +1,83 @@
+//! Which cluster and namespace a command is for, chosen as kubectl chooses.
+
+pub mod no_proxy;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use kvtls_core::{settings, text};
+use kvtls_io::cluster::Cluster;
+
+use crate::Failure;
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+
+    /// The namespace, in place of the context's; for run, that of the Lease alone
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = settings::object_name)]
+    pub namespace: Option<String>,
+
+    /// Where kvtls is installed, for a command that cannot tell that from its Deployment
+    #[arg(long, global = true, env = "KVTLS_OPERATOR_NAMESPACE", hide_env_values = true, value_name = "NAMES", value_delimiter = ',', value_parser = settings::object_name)]
+    pub operator_namespace: Vec<String>,
+
+    /// Act as this user, or as system:serviceaccount:NAMESPACE:NAME
+    #[arg(long = "as", global = true, value_name = "USER")]
+    user: Option<String>,
+
+    /// With --as, also be in this group; may be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP")]
+    groups: Vec<String>,
+}
+
+impl Connection {
+    pub async fn config(&self) -> Result<Config, Failure> {
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
+        // Only the first line of a cause: a YAML error goes on to quote the file, credentials and all.
+        let unusable = |error: &dyn std::error::Error| {
+            let cause = text::excerpt(error.to_string().lines().next().unwrap_or_default());
+            Failure::input(format!(
+                "no cluster to talk to, so check --kubeconfig, --context and KUBECONFIG: {cause}"
+            ))
+        };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                let file = Kubeconfig::read_from(path).map_err(|error| unusable(&error))?;
+                Config::from_custom_kubeconfig(file, &options)
+                    .await
+                    .map_err(|error| unusable(&error))?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options)
+                .await
+                .map_err(|error| unusable(&error))?,
+            (None, None) => Config::infer().await.map_err(|error| unusable(&error))?,
+        };
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        if self.user.is_some() {
+            config.auth_info.impersonate = self.user.clone();
+            config.auth_info.impersonate_groups = Some(self.groups.clone());
+        } else if !self.groups.is_empty() {
+            return Err(Failure::input("--as-group needs --as"));
+        }
+        Ok(config)
+    }
+
+    pub(crate) async fn open(&self) -> Result<Cluster, Failure> {
+        Ok(Cluster::new(self.config().await?)?.waiting_out_throttling())
+    }
+}

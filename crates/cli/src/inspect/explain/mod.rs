@@ -1,0 +1,382 @@
+//! `kvtls explain`: gathers what can be seen, and then says what it means.
+
+mod custom;
+mod json;
+mod next_step;
+mod report;
+mod sharing;
+mod unmanaged;
+
+use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Instant};
+
+use clap::Args;
+use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use kube::api::ListParams;
+use kvtls_core::{
+    annotations,
+    decide::{
+        self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot,
+        RivalCertificates, VaultSlot, write::Output,
+    },
+    health::Health,
+    key::Key,
+    plan::{Plan, Proxy, Scope},
+    problem::Problem,
+    resources::{
+        ApiType, BundleTarget, CertManagerCertificate, Guarded, Kind, Object, Secret,
+        UnopenedSecret, Versions,
+    },
+    source::Source,
+    status::{Report, Serving},
+};
+use kvtls_io::cluster::{Cluster, FORBIDDEN};
+use kvtls_x509::CertInfo;
+use serde::de::DeserializeOwned;
+
+use super::survey::Survey;
+use crate::{
+    Connection, Exit, Failure,
+    installation::installed::{Instance, Planned},
+    inventory::{Hosts, Reach, View},
+    output::{self, TextFormat},
+    target::{self, Target},
+};
+
+/// Show each step of the decision for one object, and what to do next
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  kvtls explain ingress/web -n shop\n  kvtls explain gateway/edge"
+)]
+pub(crate) struct Explain {
+    #[command(flatten)]
+    target: Target,
+
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: TextFormat,
+}
+
+struct Findings<'a> {
+    object: &'a Object,
+    misspelt: &'a [String],
+    instance: &'a Instance,
+    /// `None` when the operator does not watch the object.
+    plan: Option<Plan>,
+    /// The plan rests on settings or IngressClasses that could not be seen.
+    is_guess: bool,
+    /// What the Deployment's settings say of the object, where the operator has recorded otherwise.
+    disagreement: Option<String>,
+    /// One for each slot.
+    secrets: Vec<SecretFinding>,
+    /// What it serves, if it is not managed.
+    foreign: Survey,
+    /// The classes that exist, if its own does not.
+    other_classes: Vec<String>,
+    /// With other objects, over its hosts, if that can be told.
+    conflicts: Option<Vec<Problem>>,
+    /// What holds its `ca.crt`, if it asks for one and that can be seen.
+    bundle_target: Option<Option<BundleTarget>>,
+    recorded: Option<&'a Report>,
+    /// Newest first.
+    events: Vec<PastEvent>,
+    unseen: Vec<String>,
+    now: Timestamp,
+}
+
+#[derive(Default)]
+struct SecretFinding {
+    is_seen: bool,
+    exists: bool,
+    versions: Arc<Versions>,
+    info: Option<Arc<CertInfo>>,
+    issuance: Option<Health>,
+    problems: Vec<Problem>,
+}
+
+/// One of our Events.
+struct PastEvent {
+    is_warning: bool,
+    reason: String,
+    note: String,
+    at: Timestamp,
+}
+
+/// Reads from the cluster, and notes each part that RBAC hides.
+struct Reader<'a> {
+    cluster: &'a Cluster,
+    unseen: Vec<String>,
+}
+
+impl Explain {
+    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
+        let (kind, name) = self.target.parse()?;
+        let view = View::open(connection).await?;
+        let cluster = &view.cluster;
+        let listed = target::fetch(cluster, kind, &name).await?;
+        let object = &*listed.object;
+        let installed = view.installed().await?;
+        let now = Timestamp::now();
+        let mut reader = Reader {
+            cluster,
+            unseen: installed.unseen.clone(),
+        };
+        if Report::is_unreadable_on(object) {
+            reader.unseen.push(format!(
+                "{}: it cannot be read, and a running operator writes it again",
+                annotations::STATUS
+            ));
+        }
+
+        let parent = reader.parent(object).await?;
+        let has_cert_manager = cluster.serves(ApiType::Certificate).await;
+        let Planned {
+            instance,
+            plan,
+            is_guess,
+            disagreement,
+        } = installed.plan(&listed, parent.as_deref(), has_cert_manager);
+        let mut secrets = Vec::new();
+        let mut conflicts = None;
+        if let Some(plan) = &plan {
+            secrets = reader.secrets(object, plan, instance, &view, now).await?;
+            // With assumed settings the others' plans may be wrong.
+            if !instance.is_assumed {
+                conflicts = Some(
+                    reader
+                        .conflicts(object, plan, &view, has_cert_manager)
+                        .await?,
+                );
+            }
+        }
+        let is_unmanaged = listed.report().is_none()
+            && plan
+                .as_ref()
+                .is_none_or(|plan| plan.scope == Scope::Nothing);
+        let foreign = Survey::of_objects(is_unmanaged.then_some(object).into_iter(), &view).await?;
+        let mut other_classes = Vec::new();
+        if let Some(class) = plan.as_ref().and_then(|plan| plan.class.name.as_ref()) {
+            let existing = installed.existing_classes(object.id.kind, cluster).await?;
+            other_classes = existing
+                .filter(|existing| !existing.contains(class))
+                .unwrap_or_default();
+        }
+        let findings = Findings {
+            foreign,
+            other_classes,
+            object,
+            misspelt: &listed.misspelt,
+            instance,
+            plan,
+            is_guess,
+            disagreement,
+            secrets,
+            conflicts,
+            bundle_target: reader.bundle_target(object).await?,
+            recorded: listed.report().map(Arc::as_ref),
+            events: reader.events(object).await?,
+            unseen: reader.unseen,
+            now,
+        };
+        output::print(&match self.output {
+            TextFormat::Text => findings.report(),
+            TextFormat::Json => output::json(&findings.json()) + "\n",
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Reader<'_> {
+    /// `None` when it may not be seen.
+    async fn get<T: DeserializeOwned>(
+        &mut self,
+        api_type: ApiType,
+        key: &Key,
+    ) -> Result<Option<Option<T>>, Failure> {
+        match self.cluster.get(api_type, key).await {
+            Ok(found) => Ok(Some(found)),
+            Err(error) => {
+                self.unseen.push(format!(
+                    "{} {}: {}",
+                    api_type.kind(),
+                    key.name(),
+                    error.forbidden_or_fatal()?
+                ));
+                Ok(None)
+            }
+        }
+    }
+
+    async fn secret(&mut self, key: &Key) -> Result<Option<Option<Arc<Secret>>>, Failure> {
+        let seen = self.get::<UnopenedSecret>(ApiType::Secret, key).await?;
+        Ok(seen.map(|found| found.map(|secret| secret.open().into())))
+    }
+
+    async fn parent(&mut self, object: &Object) -> Result<Option<Arc<Object>>, Failure> {
+        let Some(parent) = object.parent() else {
+            return Ok(None);
+        };
+        let seen = self
+            .get::<Guarded<Object>>(ApiType::Managed(Kind::Gateway), &parent.key)
+            .await?;
+        Ok(seen.flatten().and_then(|parent| parent.value))
+    }
+
+    async fn conflicts(
+        &mut self,
+        object: &Object,
+        plan: &Plan,
+        view: &View,
+        has_cert_manager: bool,
+    ) -> Result<Vec<Problem>, Failure> {
+        if plan.slots.is_empty() || Proxy::of(object, plan).is_none() {
+            return Ok(Vec::new());
+        }
+        let inventory = view.inventory(Reach::AsWideAsAllowed).await?;
+        if inventory
+            .gaps
+            .hides_other_namespaces(ApiType::Managed(Kind::Ingress))
+        {
+            self.unseen.push(format!(
+                "objects in other namespaces with the same hosts: {FORBIDDEN}"
+            ));
+        }
+        Ok(
+            Hosts::of(&inventory, view.installed().await?, has_cert_manager)
+                .conflicts(object, plan),
+        )
+    }
+
+    /// Observes what can be seen without the vault, and has it judged by the operator's own decisions.
+    async fn secrets(
+        &mut self,
+        object: &Object,
+        plan: &Plan,
+        instance: &Instance,
+        view: &View,
+        now: Timestamp,
+    ) -> Result<Vec<SecretFinding>, Failure> {
+        let clock = Now {
+            wall: now,
+            monotonic: Instant::now(),
+        };
+        let mut observed = Observed::new(&instance.planner.settings, ObjectState::default(), clock);
+        observed.rival_certificates = self.rival_certificates(object).await?;
+        let mut findings = Vec::new();
+        for slot in &plan.slots {
+            let key = object.id.key.sibling(&slot.secret);
+            let seen = self.secret(&key).await?;
+            let stored = seen.clone().flatten();
+            let info = stored.as_ref().and_then(|stored| {
+                Some(
+                    stored
+                        .chain
+                        .as_ref()?
+                        .check_for(object.usage(), &instance.trust, now),
+                )
+            });
+            findings.push(SecretFinding {
+                is_seen: seen.is_some(),
+                exists: stored.is_some(),
+                versions: stored
+                    .as_ref()
+                    .map(|stored| stored.versions.clone())
+                    .unwrap_or_default(),
+                info: info.clone(),
+                ..SecretFinding::default()
+            });
+            observed.slots.push(match slot.source {
+                Source::Vault(_) => {
+                    let sharing = sharing::of(object, slot, stored.as_deref(), view).await?;
+                    let secret = stored.map(|stored| ObservedSecret { stored, info });
+                    ObservedSlot::Vault(
+                        VaultSlot {
+                            secret,
+                            sharing,
+                            ..VaultSlot::default()
+                        }
+                        .into(),
+                    )
+                }
+                Source::Issuer(_) => {
+                    let certificate = self.get(ApiType::Certificate, &key).await?.flatten();
+                    ObservedSlot::Issuer(IssuerSlot {
+                        certificate,
+                        secret: stored,
+                        info,
+                    })
+                }
+            });
+        }
+        let unsent: Vec<_> = decide::outputs(object, plan, &observed)
+            .into_iter()
+            .map(Output::unsent)
+            .collect();
+        for (finding, status) in findings
+            .iter_mut()
+            .zip(decide::statuses(object, plan, &observed, &unsent))
+        {
+            if let Serving::Issued { health, .. } = status.serving {
+                finding.issuance = Some(health);
+            }
+            finding.problems = status.problems;
+        }
+        Ok(findings)
+    }
+
+    async fn rival_certificates(&self, object: &Object) -> Result<RivalCertificates, Failure> {
+        let mut rivals = BTreeMap::new();
+        let note = |stored: Guarded<CertManagerCertificate>| {
+            let theirs = stored
+                .value
+                .as_ref()
+                .filter(|certificate| certificate.ownership.owner.as_ref() != Some(&object.id));
+            rivals.extend(theirs.map(|theirs| {
+                (
+                    theirs.secret_name().to_owned(),
+                    stored.key().name().to_owned(),
+                )
+            }));
+        };
+        let namespace = object.id.key.namespace();
+        if self.cluster.serves(ApiType::Certificate).await
+            && let Err(error) = self
+                .cluster
+                .list(ApiType::Certificate, namespace, ListParams::default(), note)
+                .await
+        {
+            error.forbidden_or_fatal()?;
+            return Ok(RivalCertificates::Hidden);
+        }
+        Ok(RivalCertificates::Listed(rivals))
+    }
+
+    async fn events(&mut self, object: &Object) -> Result<Vec<PastEvent>, Failure> {
+        let ours = ListParams::default().fields(&format!(
+            "involvedObject.uid={},reportingComponent=kvtls",
+            object.uid
+        ));
+        let mut events = Vec::new();
+        let note = |event: Event| {
+            let is_warning = event.type_.as_deref() == Some("Warning");
+            let at = event.event_time.map(|time| time.0);
+            let reason = event.reason.unwrap_or_default();
+            let note = event.message.unwrap_or_default();
+            events.extend(at.map(|at| PastEvent {
+                is_warning,
+                reason,
+                note,
+                at,
+            }));
+        };
+        if let Err(error) = self
+            .cluster
+            .list(ApiType::CoreEvent, object.id.key.namespace(), ours, note)
+            .await
+        {
+            self.unseen
+                .push(format!("Events: {}", error.forbidden_or_fatal()?));
+        }
+        events.sort_by_key(|event| std::cmp::Reverse(event.at));
+        Ok(events)
+    }
+}

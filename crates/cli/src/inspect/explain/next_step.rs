@@ -1,0 +1,226 @@
+//! The one thing to do next: the fix for the first step of the decision that does not pass.
+
+use kvtls_core::{
+    annotations,
+    health::Verdict,
+    plan::{Plan, Scope},
+    problem::{Problem, Reason},
+    resources::{ClassRef, Kind},
+};
+
+use super::Findings;
+use crate::output;
+
+/// A standing Warning is repeated every 30 minutes.
+const STANDING_SECONDS: i64 = 35 * 60;
+
+impl Findings<'_> {
+    pub(super) fn next_step(&self) -> String {
+        let steps = [
+            Self::misspelling,
+            Self::unknown_class,
+            Self::plan_problem,
+            Self::dry_run,
+            Self::recorded_degraded,
+            Self::secret_problem,
+            Self::unserved_secret,
+            Self::waiting,
+            Self::stopped_rotation,
+            Self::host_conflict,
+            Self::recorded_warning,
+            Self::unrecorded_warning,
+            Self::disagreement,
+        ];
+        let step = steps.iter().find_map(|step| step(self));
+        let reservation = if self.unseen.is_empty() {
+            ""
+        } else {
+            ", as far as can be seen"
+        };
+        step.unwrap_or_else(|| format!("Nothing: all is well{reservation}."))
+    }
+
+    /// The operator's own verdict outranks a plan made from assumed settings.
+    pub(super) fn trusts_plan(&self) -> bool {
+        !self.instance.is_assumed || self.recorded.is_none()
+    }
+
+    /// Only the defaults say that it is not managed, and those may not be the operator's.
+    pub(super) fn is_class_unknown(&self) -> bool {
+        let is_ours = self.plan.as_ref().is_some_and(|plan| plan.class.is_ours);
+        self.is_guess && !is_ours && self.object.class != ClassRef::AcmeSolver
+    }
+
+    /// Also when only the defaults say that it is managed.
+    pub(super) fn is_class_unproven(&self) -> bool {
+        let is_marked =
+            self.recorded.is_some() || self.object.annotations.get(annotations::CLASS).is_some();
+        self.is_class_unknown()
+            || (self.is_guess && !is_marked && self.object.class != ClassRef::AcmeSolver)
+    }
+
+    fn unknown_class(&self) -> Option<String> {
+        self.is_class_unknown().then(|| match self.object.has_opted_in() {
+            true => "kvtls has not taken it up. Ask the platform team whether it is running, and manages this class and namespace.".to_owned(),
+            false => self.how_to_opt_in(),
+        })
+    }
+
+    fn misspelling(&self) -> Option<String> {
+        self.misspelt
+            .first()
+            .map(|key| format!("Correct or remove {key}, which kvtls does not know."))
+    }
+
+    fn plan_problem(&self) -> Option<String> {
+        if !self.trusts_plan() {
+            return None;
+        }
+        let flag = if self.object.id.kind == Kind::Ingress {
+            "--ingress-class, which is the chart's ingressClass"
+        } else {
+            "--gateway-class, which is the chart's gatewayClass"
+        };
+        Some(match &self.plan {
+            None => "Add its namespace to --watch-namespaces, or give it the labels of --label-selector.".to_owned(),
+            Some(plan) if !plan.class.is_ours && self.object.id.kind.is_custom() => {
+                "Ask the platform team to set the chart's customResources.enabled.".to_owned()
+            }
+            Some(plan) if !plan.class.is_ours => {
+                format!("Give it a class that kvtls manages, or add its class to {flag}.")
+            }
+            Some(_) if self.object.lacks_a_tls_listener() => {
+                "Add a listener that terminates TLS, such as one with protocol HTTPS.".to_owned()
+            }
+            Some(Plan { scope: Scope::Nothing, .. })
+                if self.object.annotations.flag(annotations::CERT_MANAGER) == Ok(Some(true)) =>
+            {
+                "cert-manager is off as a source: set the chart's useIngressTls to default_off.".to_owned()
+            }
+            Some(Plan { scope: Scope::Nothing, .. }) => self.how_to_opt_in(),
+            Some(plan) => fix(plan.problems.first()?),
+        })
+    }
+
+    fn recorded_degraded(&self) -> Option<String> {
+        let health = self
+            .health()
+            .filter(|health| health.verdict == Verdict::Degraded)?;
+        Some(sentence(&health.message))
+    }
+
+    fn secret_problem(&self) -> Option<String> {
+        self.secrets
+            .iter()
+            .find_map(|secret| secret.problems.first())
+            .map(fix)
+    }
+
+    /// Under `--sync-unmanaged` the Secret is ours to fill, and the spec is its author's.
+    fn unserved_secret(&self) -> Option<String> {
+        let plan = self
+            .plan
+            .as_ref()
+            .filter(|plan| plan.scope == Scope::SecretOnly)?;
+        let unserved = plan
+            .slots
+            .iter()
+            .find(|slot| !self.object.refers_to(&slot.secret))?;
+        Some(format!(
+            "It does not serve Secret {}: name that in spec.tls, or annotate it with {}: \"true\".",
+            unserved.secret,
+            annotations::MANAGED
+        ))
+    }
+
+    fn waiting(&self) -> Option<String> {
+        match self.health() {
+            Some(health) if health.verdict == Verdict::Progressing => {
+                let uses_issuers = self.plan.as_ref().is_some_and(Plan::uses_issuers);
+                Some(if uses_issuers || self.instance.is_assumed {
+                    sentence(&health.message)
+                } else {
+                    "Wait a few seconds for the vault's first answer.".to_owned()
+                })
+            }
+            None if self.instance.planner.settings.secret_sync
+                && self.plan.as_ref()?.scope == Scope::Managed =>
+            {
+                let state = if self.instance.is_stopped {
+                    "has no ready replica"
+                } else {
+                    "has not reconciled this object yet"
+                };
+                Some(format!(
+                    "The operator {state}: check that it is running and is not in a dry run, and read its log."
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    fn stopped_rotation(&self) -> Option<String> {
+        let report = self.recorded?;
+        report.stop().map(|_| sentence(&report.health.message))
+    }
+
+    fn host_conflict(&self) -> Option<String> {
+        self.conflicts.as_ref()?.first().map(fix)
+    }
+
+    /// One that leaves the verdict alone, such as the probe's.
+    fn recorded_warning(&self) -> Option<String> {
+        self.recorded?
+            .record
+            .problems
+            .first()
+            .map(|note| sentence(&note.message))
+    }
+
+    /// An Event does not say when its cause has ended, so it counts only where nothing else can tell: a Gateway of Istio's
+    /// has no fresh record, and a conflict over a host shows only with the operator's settings.
+    fn unrecorded_warning(&self) -> Option<String> {
+        let newest = self.events.first()?;
+        let is_recent = self.now.duration_since(newest.at).as_secs() < STANDING_SECONDS;
+        let is = |reason: Reason| newest.reason == reason.to_string();
+        let is_unrecorded =
+            newest.is_warning && self.object.restarts_on_edit && !is(Reason::GatewayRestartsOnEdit)
+                || self.conflicts.is_none() && is(Reason::HostConflict);
+        let when = output::relative(newest.at, self.now);
+        (is_recent && is_unrecorded).then(|| {
+            format!(
+                "Nothing records whether the Warning of {when} still stands: {}.",
+                newest.note
+            )
+        })
+    }
+
+    fn disagreement(&self) -> Option<String> {
+        self.disagreement.as_ref().map(|_| {
+        "The operator runs with other settings than its Deployment's, as during a rollout, or has yet to see an edit. Check that the Deployment's are meant.".to_owned()
+    })
+    }
+
+    fn how_to_opt_in(&self) -> String {
+        self.how_to_adopt().unwrap_or_else(|| {
+            format!(
+                "Annotate it with {}: \"true\", and with the certificate's URI in {}.",
+                annotations::MANAGED,
+                annotations::URI
+            )
+        })
+    }
+
+    fn dry_run(&self) -> Option<String> {
+        self.instance.planner.settings.dry_run.then(|| "The operator is in a dry run: ask the platform team to turn the chart's dryRun off.".to_owned())
+    }
+}
+
+fn fix(problem: &Problem) -> String {
+    sentence(&problem.with_fix())
+}
+
+/// It keeps its small first letter, which may be that of an annotation.
+fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end_matches('.'))
+}

@@ -1,0 +1,152 @@
+//! One surveyed Secret, and the checks' verdict on it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kvtls_core::resources::{Filler, UnopenedSecret};
+use kvtls_io::cluster::ApiError;
+use kvtls_x509::{CertInfo, Finding, Host, Trust, Unusable, Usage};
+use serde::Serialize;
+
+pub(crate) struct Surveyed {
+    pub filled_by: Filler,
+    /// kvtls filled it once, and its object has gone, opted out or moved to another.
+    pub is_abandoned: bool,
+    pub certificate: Option<Arc<CertInfo>>,
+    fault: Option<Fault>,
+}
+
+/// What is wrong with the Secret itself.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+enum Fault {
+    #[error("the Secret does not exist")]
+    Missing,
+    #[error("the Secret is hidden from you by RBAC")]
+    Hidden,
+    #[error("the Secret is empty: it has nothing in tls.crt or tls.key")]
+    Empty,
+    #[error("the Secret is not of the type kubernetes.io/tls, which some proxies insist on")]
+    OtherType,
+    #[error("the Secret {0}")]
+    Unusable(Unusable),
+}
+
+/// Worst first. Scripts read this as JSON: add to it, but never rename one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Condition {
+    Expired,
+    Missing,
+    Broken,
+    Expiring,
+    /// Some clients may refuse it, or nothing renews it.
+    Doubtful,
+    Hidden,
+    Ok,
+}
+
+/// What `--all` adds to a row. Scripts read this as JSON: add fields, but never rename one.
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Facts {
+    pub filled_by: Filler,
+    pub thumbprint: Option<String>,
+    pub verdict: Condition,
+    /// The worst that the checks found.
+    pub problem: Option<String>,
+}
+
+impl Surveyed {
+    /// Any other error than RBAC's is fatal.
+    pub(super) fn of(
+        reply: Result<Option<UnopenedSecret>, ApiError>,
+        usage: Usage,
+        trust: &Trust,
+        now: Timestamp,
+    ) -> Result<Self, ApiError> {
+        let absent = |filled_by, fault| Self {
+            filled_by,
+            is_abandoned: false,
+            certificate: None,
+            fault: Some(fault),
+        };
+        let unopened = match reply {
+            Ok(Some(unopened)) => unopened,
+            Ok(None) => return Ok(absent(Filler::Missing, Fault::Missing)),
+            Err(error) => {
+                return error
+                    .forbidden_or_fatal()
+                    .map(|_| absent(Filler::Unknown, Fault::Hidden));
+            }
+        };
+        let secret = unopened.open();
+        let fault = match (&secret.chain, secret.is_tls) {
+            (_, false) => Some(Fault::OtherType),
+            (None, true) if unopened.is_empty() => Some(Fault::Empty),
+            (None, true) => unopened.why_unusable().map(Fault::Unusable),
+            (Some(_), true) => None,
+        };
+        Ok(Self {
+            filled_by: secret.filler,
+            is_abandoned: false,
+            certificate: secret.chain.map(|chain| chain.check_for(usage, trust, now)),
+            fault,
+        })
+    }
+
+    pub(crate) fn facts(&self, hosts: &[Host], now: Timestamp) -> Facts {
+        let of_secret = self.fault.map(|fault| {
+            let condition = match fault {
+                Fault::Missing => Condition::Missing,
+                Fault::Hidden => Condition::Hidden,
+                Fault::Empty | Fault::OtherType | Fault::Unusable(_) => Condition::Broken,
+            };
+            (condition, fault.to_string())
+        });
+        let of_certificate = self.certificate.iter().flat_map(|info| {
+            info.findings(hosts, now).into_iter().map(move |finding| {
+                let condition = match finding {
+                    _ if info.expiry() <= now => Condition::Expired,
+                    Finding::Revoked(_) | Finding::Defect(_) | Finding::Uncovered { .. } => {
+                        Condition::Broken
+                    }
+                    Finding::Expiring(_) | Finding::IssuerExpiring { .. } => Condition::Expiring,
+                    Finding::Doubt(_) => Condition::Doubtful,
+                };
+                (condition, format!("the certificate {finding}"))
+            })
+        });
+        let abandoned = self.is_abandoned.then(|| {
+            (
+                Condition::Doubtful,
+                "kvtls filled it, and nothing does any more".to_owned(),
+            )
+        });
+        let worst = of_secret
+            .into_iter()
+            .chain(of_certificate)
+            .chain(abandoned)
+            .min_by_key(|(condition, _)| *condition);
+        let (verdict, problem) = worst.unzip();
+        Facts {
+            filled_by: self.filled_by,
+            thumbprint: self.certificate.as_ref().map(|info| info.thumbprint()),
+            verdict: verdict.unwrap_or(Condition::Ok),
+            problem,
+        }
+    }
+
+    pub(crate) fn expires(&self) -> Option<Timestamp> {
+        Some(self.certificate.as_ref()?.expiry())
+    }
+
+    pub(crate) fn issuer(&self) -> Option<String> {
+        Some(self.certificate.as_ref()?.summaries().next()?.issuer)
+    }
+}
+
+impl std::fmt::Display for Condition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

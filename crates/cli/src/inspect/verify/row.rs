@@ -1,0 +1,105 @@
+//! What `verify` found for one host at one address, and how that is printed.
+
+use jiff::Timestamp;
+use kvtls_core::{
+    health::Verdict,
+    problem::ServedInstead,
+    resources::{Filler, Kind},
+};
+use kvtls_x509::{CheckResult, Summary};
+use serde::Serialize;
+
+use crate::output;
+
+/// Scripts read this as JSON: add fields, but never rename one.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Row {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+    /// The name that was asked for.
+    pub host: Option<String>,
+    pub address: Option<String>,
+    pub secret: Option<String>,
+    pub result: Outcome,
+    pub whose: Option<&'static str>,
+    /// Each says what is wrong, and what to do.
+    pub problems: Vec<String>,
+    /// Why what is served could be checked only by itself.
+    pub not_compared: Option<String>,
+    pub filled_by: Option<Filler>,
+    /// This and the rest are of the certificate that is served.
+    pub thumbprint: Option<String>,
+    pub expires: Option<Timestamp>,
+    pub issuer: Option<String>,
+    pub chain: Vec<Summary>,
+    pub checks: Vec<CheckResult>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Outcome {
+    Served,
+    Different,
+    Unreachable,
+    /// There is nothing to compare with, or nowhere to ask.
+    Unknown,
+}
+
+impl Row {
+    pub(super) fn failing(mut self, result: Outcome, problem: String) -> Self {
+        self.result = result;
+        self.problems.insert(0, problem);
+        self
+    }
+
+    pub(super) fn skipped(self, why: &str) -> Self {
+        self.failing(Outcome::Unknown, format!("skipped, since {why}"))
+    }
+
+    pub(super) fn serving(mut self, instead: &ServedInstead) -> Self {
+        self.whose = Some(match instead {
+            ServedInstead::AnotherObject(_) => "anotherObject",
+            ServedInstead::EarlierVersion(_) => "earlierVersion",
+            ServedInstead::Default(_) => "default",
+            ServedInstead::Unknown { .. } => "unknown",
+        });
+        self.failing(
+            Outcome::Different,
+            format!("it serves {instead}: {}", instead.fix()),
+        )
+    }
+
+    pub(super) fn text(&self, with_namespace: bool) -> String {
+        let namespace = if with_namespace {
+            format!(" -n {}", self.namespace)
+        } else {
+            String::new()
+        };
+        let mut heading = format!(
+            "{}/{}{namespace}",
+            self.kind.name().to_ascii_lowercase(),
+            self.name
+        );
+        let host = self.host.as_deref();
+        match (&self.address, host) {
+            (Some(address), _) => {
+                heading += &format!(": {} at {address}", host.unwrap_or("no host"))
+            }
+            (None, Some(host)) => heading += &format!(": {host}"),
+            (None, None) => {}
+        }
+        let (label, verdict) = match self.result {
+            Outcome::Served if self.problems.is_empty() => ("ok", Verdict::Healthy),
+            Outcome::Served => ("flawed", Verdict::Degraded),
+            Outcome::Different => ("different", Verdict::Degraded),
+            Outcome::Unreachable => ("unreachable", Verdict::Degraded),
+            Outcome::Unknown if self.problems.is_empty() => ("valid", Verdict::Healthy),
+            Outcome::Unknown => ("unknown", Verdict::Progressing),
+        };
+        output::section(label, &[heading], Some(verdict))
+            + &output::section("", &self.problems, None)
+            + &output::section("", self.not_compared.as_slice(), None)
+    }
+}

@@ -1,0 +1,319 @@
+//! The handshakes for one object. Each of its hosts gets a row, even one that cannot be asked.
+
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+
+use futures::{StreamExt, future::join_all, stream};
+use jiff::Timestamp;
+use kvtls_core::{
+    decide::handshakes::{self, UnexpectedCertificate},
+    key::Key,
+    naming,
+    plan::{Plan, Proxy},
+    resources::{ApiType, Filler, Kind, Object, ObjectId, Place, Secret, UnopenedSecret},
+    source::Address,
+    text::quoted,
+};
+use kvtls_io::{
+    cluster::Cluster,
+    handshake::{self, HandshakeError},
+};
+use kvtls_x509::{CertInfo, Chain, Host, Usage};
+
+use super::{
+    CONCURRENCY,
+    row::{Outcome, Row},
+};
+use crate::{
+    Failure,
+    installation::installed::Instance,
+    inventory::{Hosts, Listed},
+    lists::RevocationCheck,
+};
+
+/// One object, and all that it takes to judge what its hosts are served.
+pub(super) struct Verifier<'a> {
+    pub cluster: &'a Cluster,
+    pub hosts: &'a Hosts<'a>,
+    pub revocation: &'a RevocationCheck,
+    pub instance: &'a Instance,
+    pub object: Arc<Object>,
+    pub plan: Option<Plan>,
+    /// A host that is not kvtls's is compared with the Secret that it names.
+    pub is_for_all: bool,
+    pub addresses: Vec<Address>,
+}
+
+struct Target<'a> {
+    place: Place<'a>,
+    /// `None` when it is kvtls's to fill, and is not served from a Secret of kvtls's.
+    secret: Option<Key>,
+}
+
+/// What a host should be served.
+enum Expected {
+    Secret(Secret),
+    Missing,
+    Hidden,
+}
+
+impl Verifier<'_> {
+    pub(super) async fn rows(mut self) -> Result<Vec<Row>, Failure> {
+        if self.addresses.is_empty() {
+            self.addresses = self.addresses_of_the_parent().await;
+        }
+        let targets = self.targets();
+        let unknown = |problem: &str| {
+            Ok(vec![
+                self.row().failing(Outcome::Unknown, problem.to_owned()),
+            ])
+        };
+        if targets.iter().all(|target| target.secret.is_none()) {
+            return unknown(
+                "it serves no Secret of kvtls's: kvtls explain says why, and --all takes it in",
+            );
+        }
+        if self.addresses.is_empty() {
+            return unknown("its status has no address: give one with --address");
+        }
+        let mut expected = HashMap::new();
+        for key in targets.iter().filter_map(|target| target.secret.as_ref()) {
+            if !expected.contains_key(key) {
+                expected.insert(key, self.expected(key).await?);
+            }
+        }
+        let asked = stream::iter(&targets).map(|target| {
+            let expected = target.secret.as_ref().and_then(|key| expected.get(key));
+            self.ask(target, &targets, expected)
+        });
+        Ok(asked.buffered(CONCURRENCY).concat().await)
+    }
+
+    async fn addresses_of_the_parent(&self) -> Vec<Address> {
+        let Some(parent) = self.object.parent() else {
+            return Vec::new();
+        };
+        let stored = self
+            .cluster
+            .get(ApiType::Managed(Kind::Gateway), &parent.key)
+            .await;
+        let listed = stored
+            .ok()
+            .flatten()
+            .and_then(|stored| Listed::read(Kind::Gateway, stored).ok());
+        listed.map(|parent| parent.addresses).unwrap_or_default()
+    }
+
+    /// A listener that has not opted in is compared with the Secret that it names.
+    fn targets(&self) -> Vec<Target<'_>> {
+        let object = &*self.object;
+        let mut ours = HashMap::new();
+        let mut ignored = &[][..];
+        if let Some(plan) = self.plan.as_ref().filter(|plan| !plan.slots.is_empty()) {
+            ignored = &plan.ignored;
+            for target in handshakes::targets(object, plan) {
+                ours.insert(target.index, object.id.key.sibling(&target.slot.secret));
+            }
+        }
+        let places = object
+            .places()
+            .into_iter()
+            .zip(object.secret_of_each_place());
+        let targets = places.enumerate().filter_map(|(index, (place, named))| {
+            let is_theirs = place
+                .listener
+                .is_some_and(|listener| ignored.contains(&listener.name));
+            let secret = match ours.remove(&index) {
+                None if is_theirs || self.is_for_all => Some(named?),
+                ours => ours,
+            };
+            Some(Target { place, secret })
+        });
+        targets.collect()
+    }
+
+    /// One row for each address that leads to this place, or one that says why none does.
+    async fn ask(
+        &self,
+        target: &Target<'_>,
+        all: &[Target<'_>],
+        expected: Option<&Expected>,
+    ) -> Vec<Row> {
+        let names = match expected {
+            Some(Expected::Secret(Secret {
+                chain: Some(chain), ..
+            })) => chain.names(),
+            _ => Vec::new(),
+        };
+        let row = Row {
+            host: handshakes::name_to_ask(target.place, &names),
+            secret: target.secret.as_ref().map(|key| key.name().to_owned()),
+            filled_by: expected.map(|expected| match expected {
+                Expected::Secret(secret) => secret.filler,
+                Expected::Missing => Filler::Missing,
+                Expected::Hidden => Filler::Unknown,
+            }),
+            ..self.row()
+        };
+        let Some(expected) = expected else {
+            return vec![
+                row.skipped("it is not served from a Secret of kvtls's: kvtls explain says why"),
+            ];
+        };
+        let port = target.place.port();
+        let port_behind =
+            |given| handshakes::port_behind(all.iter().map(|target| target.place), given);
+        let leads_here = |address: &&Address| {
+            address
+                .port
+                .is_none_or(|given| port_behind(given) == Some(port))
+        };
+        let mut rows = Vec::new();
+        for address in self.addresses.iter().filter(leads_here) {
+            match handshake::resolve(address, port).await {
+                Ok(sockets) => {
+                    let shake = |socket| self.shake(row.clone(), socket, expected);
+                    rows.extend(join_all(sockets.into_iter().map(shake)).await);
+                }
+                Err(cause) => {
+                    let row = Row {
+                        address: Some(address.to_string()),
+                        ..row.clone()
+                    };
+                    rows.push(row.failing(
+                        Outcome::Unreachable,
+                        format!("the address {cause}: check its spelling"),
+                    ));
+                }
+            }
+        }
+        if rows.is_empty() {
+            rows.push(row.skipped(&format!("no address leads to its port, {port}: add an --address with that port, or with none")));
+        }
+        rows
+    }
+
+    async fn shake(&self, mut row: Row, address: SocketAddr, expected: &Expected) -> Row {
+        row.address = Some(address.to_string());
+        let chain = match handshake::chain_at(address, row.host.as_deref()).await {
+            Ok(chain) => chain,
+            Err(cause) => {
+                let fix = match cause {
+                    HandshakeError::WrongKey => {
+                        "the proxy has loaded another certificate's key, so restart it"
+                    }
+                    _ => {
+                        "check that it is the proxy's HTTPS port, and that it can be reached from here"
+                    }
+                };
+                return row.failing(Outcome::Unreachable, format!("the address {cause}: {fix}"));
+            }
+        };
+        let now = Timestamp::now();
+        let info = self
+            .revocation
+            .of(chain.check_for(Usage::Server, &self.instance.trust, now))
+            .await;
+        row.chain = info.summaries().collect();
+        row.checks = info.check_results();
+        row.thumbprint = Some(info.thumbprint());
+        row.expires = Some(info.expiry());
+        row.issuer = row.chain.first().map(|leaf| leaf.issuer.clone());
+        let hosts = Vec::from_iter(row.host.as_deref().map(Host::from));
+        for finding in info.findings(&hosts, now) {
+            row.problems
+                .push(format!("the certificate that is served {finding}"));
+        }
+        let name = quoted(row.secret.as_deref().unwrap_or_default());
+        let secret = match expected {
+            Expected::Secret(secret) => secret,
+            Expected::Missing => {
+                return row.failing(
+                    Outcome::Unknown,
+                    format!("Secret {name} does not exist, so there is nothing to compare with"),
+                );
+            }
+            Expected::Hidden => {
+                row.not_compared = Some(format!(
+                    "it was not compared with Secret {name}, which is hidden from you by RBAC"
+                ));
+                return row;
+            }
+        };
+        if secret
+            .chain
+            .as_ref()
+            .is_some_and(|expected| expected.has_same_leaf(&chain))
+        {
+            return Row {
+                result: Outcome::Served,
+                ..row
+            };
+        }
+        let holder = self.holder_of(&chain, &info, row.host.as_deref()).await;
+        let unexpected = UnexpectedCertificate {
+            info: &info,
+            history: &secret.versions.history,
+            holder: holder.as_ref(),
+            is_default: handshake::is_the_default_at(address, &chain).await,
+        };
+        row.serving(&unexpected.identify())
+    }
+
+    async fn holder_of(
+        &self,
+        chain: &Chain,
+        info: &Arc<CertInfo>,
+        asked: Option<&str>,
+    ) -> Option<ObjectId> {
+        let proxy = Proxy::of(&self.object, self.plan.as_ref()?)?;
+        let names = handshakes::names_to_search(asked, info);
+        for neighbour in self.hosts.neighbours(&self.object.id, proxy, &names) {
+            if let Ok(Expected::Secret(secret)) = self.expected(&neighbour.secret).await
+                && let Some(theirs) = &secret.chain
+                && theirs.has_same_leaf(chain)
+            {
+                return Some(neighbour.id);
+            }
+        }
+        None
+    }
+
+    async fn expected(&self, key: &Key) -> Result<Expected, Failure> {
+        // The Gateway API takes any text for a name.
+        if !naming::is_valid(key.name()) {
+            return Ok(Expected::Missing);
+        }
+        match self
+            .cluster
+            .get::<UnopenedSecret>(ApiType::Secret, key)
+            .await
+        {
+            Ok(Some(secret)) => Ok(Expected::Secret(secret.open())),
+            Ok(None) => Ok(Expected::Missing),
+            Err(error) if error.is_forbidden() => Ok(Expected::Hidden),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn row(&self) -> Row {
+        let ObjectId { kind, key } = &self.object.id;
+        Row {
+            kind: *kind,
+            namespace: key.namespace().to_owned(),
+            name: key.name().to_owned(),
+            host: None,
+            address: None,
+            secret: None,
+            result: Outcome::Unknown,
+            whose: None,
+            problems: Vec::new(),
+            not_compared: None,
+            filled_by: None,
+            thumbprint: None,
+            expires: None,
+            issuer: None,
+            chain: Vec::new(),
+            checks: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The commands' one model of the cluster: the objects, what the operator has recorded on them, and our Secrets.
+//!
+//! What the operator has recorded is taken as it is. Only the metadata of Secrets is asked for, so no key travels.
+
+mod addresses;
+mod gaps;
+mod hosts;
+mod listed;
+mod secret;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use kube::{api::ListParams, core::Selector};
+use kvtls_core::{
+    key::Key,
+    resources::{
+        ApiType, CertManagerCertificate, Guarded, Kind, Object, ObjectId, Untyped, ownership,
+    },
+};
+use kvtls_io::cluster::Cluster;
+use tokio::sync::OnceCell;
+
+use crate::{Connection, Failure, installation::installed::Installed};
+use gaps::Gaps;
+pub(crate) use hosts::Hosts;
+pub(crate) use listed::{Listed, Management};
+pub(crate) use secret::VaultSecret;
+
+/// A cluster, as one command sees it.
+pub(crate) struct View {
+    pub cluster: Cluster,
+    /// Those of `--operator-namespace`.
+    pub operator_namespaces: Vec<String>,
+    installed: OnceCell<Installed>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Reach<'a> {
+    /// The empty name stands for all of them.
+    Namespace(&'a str),
+    /// Every namespace, or the one at hand where RBAC allows no more.
+    AsWideAsAllowed,
+}
+
+#[derive(Default)]
+pub(crate) struct Inventory {
+    pub objects: BTreeMap<ObjectId, Listed>,
+    pub secrets: BTreeMap<Key, VaultSecret>,
+    pub certificates: HashMap<Key, Arc<CertManagerCertificate>>,
+    pub gaps: Gaps,
+}
+
+impl View {
+    pub(crate) async fn open(connection: &Connection) -> Result<Self, Failure> {
+        Ok(Self {
+            cluster: connection.open().await?,
+            operator_namespaces: connection.operator_namespace.clone(),
+            installed: OnceCell::new(),
+        })
+    }
+
+    /// That of `-n`, or the empty name for `-A`.
+    pub(crate) fn namespace(&self, is_all: bool) -> &str {
+        if is_all {
+            ""
+        } else {
+            self.cluster.default_namespace()
+        }
+    }
+
+    /// It is read when it is first needed.
+    pub(crate) async fn installed(&self) -> Result<&Installed, Failure> {
+        self.installed
+            .get_or_try_init(|| Installed::find(&self.cluster, &self.operator_namespaces))
+            .await
+    }
+
+    /// What could not be seen of the installation, if that was looked at.
+    pub(crate) fn unseen_of_the_installation(&self) -> &[String] {
+        self.installed
+            .get()
+            .map_or(&[], |installed| &installed.unseen)
+    }
+
+    pub(crate) async fn inventory(&self, reach: Reach<'_>) -> Result<Inventory, Failure> {
+        self.inventory_with(reach, &Selector::default()).await
+    }
+
+    /// It has every Gateway whatever its labels, since a ListenerSet that has them needs its parent.
+    pub(crate) async fn inventory_with(
+        &self,
+        reach: Reach<'_>,
+        labels: &Selector,
+    ) -> Result<Inventory, Failure> {
+        let cluster = &self.cluster;
+        let mut found = Inventory::default();
+        // The objects come first. The operator writes a Secret before the verdict, so no verdict is newer than its Secret.
+        for &kind in cluster.kinds().await {
+            let filter = match kind {
+                Kind::Gateway => ListParams::default(),
+                _ => ListParams::default().labels_from(labels),
+            };
+            let mut objects = Vec::new();
+            let mut note = |stored: Untyped| objects.extend(Listed::read(kind, stored).ok());
+            let list = async |api_type, namespace: &str| {
+                cluster
+                    .list(api_type, namespace, filter.clone(), &mut note)
+                    .await
+            };
+            found
+                .gaps
+                .list(ApiType::Managed(kind), reach, cluster, list)
+                .await?;
+            for mut listed in objects {
+                let parent = listed.object.parent().and_then(|id| found.object(&id));
+                listed.expect(self, parent.as_deref()).await?;
+                found.objects.insert(listed.object.id.clone(), listed);
+            }
+        }
+
+        let ours = ListParams::default().labels(&ownership::selector());
+        let mut note = |stored: Untyped| {
+            if let Some(secret) = VaultSecret::read(&stored.metadata, &found.objects) {
+                found.secrets.insert(secret.key.clone(), secret);
+            }
+        };
+        let list = async |api_type, namespace: &str| {
+            cluster
+                .list_metadata(api_type, namespace, ours.clone(), &mut note)
+                .await
+        };
+        found
+            .gaps
+            .list(ApiType::Secret, reach, cluster, list)
+            .await?;
+        found.note_sharers();
+        Ok(found)
+    }
+}
+
+impl Inventory {
+    fn note_sharers(&mut self) {
+        for listed in self.objects.values().filter(|listed| listed.is_managed()) {
+            let object = &listed.object;
+            if let Some(secret) = object
+                .named_secret()
+                .and_then(|key| self.secrets.get_mut(&key))
+                && secret.owner != object.id
+                && object.named_uris().first() == Some(&secret.uri)
+            {
+                secret.sharers.push(object.id.clone());
+            }
+        }
+    }
+
+    /// Only `status` needs them, and no incident should wait for cert-manager's API.
+    pub(crate) async fn add_certificates(
+        &mut self,
+        cluster: &Cluster,
+        reach: Reach<'_>,
+    ) -> Result<(), Failure> {
+        let ours = ListParams::default().labels(&ownership::selector());
+        let mut note = |stored: Guarded<CertManagerCertificate>| {
+            self.certificates
+                .extend(Some(stored.key()).zip(stored.value))
+        };
+        let list = async |api_type, namespace: &str| {
+            cluster
+                .list(api_type, namespace, ours.clone(), &mut note)
+                .await
+        };
+        self.gaps
+            .list(ApiType::Certificate, reach, cluster, list)
+            .await?;
+        Ok(())
+    }
+
+    pub(crate) fn object(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.objects.get(id).map(|listed| listed.object.clone())
+    }
+
+    /// The Secrets that an operator looks after.
+    pub(crate) fn managed_secrets(&self) -> Result<Vec<VaultSecret>, Failure> {
+        self.gaps.require(ApiType::Secret)?;
+        let managed = self
+            .secrets
+            .values()
+            .filter(|secret| self.is_looked_after(secret));
+        Ok(managed.cloned().collect())
+    }
+
+    /// Those whose objects have all gone, opted out, or moved to another Secret.
+    pub(crate) fn abandoned_secrets(&self) -> impl Iterator<Item = &VaultSecret> {
+        self.secrets
+            .values()
+            .filter(|secret| !self.is_looked_after(secret))
+    }
+
+    fn is_looked_after(&self, secret: &VaultSecret) -> bool {
+        secret.users().any(|user| match self.objects.get(user) {
+            Some(listed) => listed.may_be_managed() && listed.still_names(secret),
+            None => self.gaps.hides(ApiType::Managed(user.kind)),
+        })
+    }
+}

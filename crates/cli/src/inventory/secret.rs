@@ -1,0 +1,98 @@
+//! One of our vault Secrets, as its metadata and its owner's record describe it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kvtls_core::{
+    annotations,
+    key::Key,
+    resources::{Metadata, ObjectId, Ownership, Versions},
+    rollout::steps::Subject,
+    source::CertificateUri,
+    status::{Contents, Entry, Report, RotationState},
+};
+
+use super::Listed;
+
+#[derive(Clone)]
+pub(crate) struct VaultSecret {
+    pub key: Key,
+    pub uid: String,
+    pub resource_version: String,
+    pub owner: ObjectId,
+    /// The other managed objects that name it, with its URI.
+    pub sharers: Vec<ObjectId>,
+    pub is_adopted: bool,
+    /// What it was filled from, or is to be if it was adopted and never has been.
+    pub uri: CertificateUri,
+    pub versions: Arc<Versions>,
+    pub expires: Option<Timestamp>,
+    /// Its owner's, if that is recorded and kept up to date.
+    pub report: Option<Arc<Report>>,
+}
+
+impl VaultSecret {
+    pub(crate) fn read(metadata: &Metadata, objects: &BTreeMap<ObjectId, Listed>) -> Option<Self> {
+        let versions = Versions::read(metadata);
+        let Ownership {
+            owner, is_adopted, ..
+        } = Ownership::read(metadata);
+        let owner = owner?;
+        let report = objects.get(&owner).and_then(Listed::fresh_report);
+        let entry = report.and_then(|report| report.record.secret(&metadata.name));
+        let recorded = entry
+            .filter(|entry| entry.serving == Contents::Adopted)
+            .and_then(|entry| entry.source.clone());
+        // A Gateway of Istio's has no record to go by.
+        let only_named = || match &objects.get(&owner)?.object.named_uris()[..] {
+            [uri] if versions.held.is_some() || versions.pin.is_some() => Some(uri.to_string()),
+            _ => None,
+        };
+        let source = versions
+            .source
+            .as_deref()
+            .cloned()
+            .or(recorded)
+            .or_else(only_named)?;
+        Some(Self {
+            key: metadata.key(),
+            uid: metadata.uid.clone(),
+            resource_version: metadata.resource_version.clone(),
+            uri: CertificateUri::recorded(&source)?,
+            expires: metadata
+                .annotation(annotations::EXPIRES)
+                .and_then(|time| time.parse().ok()),
+            versions: versions.into(),
+            report: report.cloned(),
+            owner,
+            sharers: Vec::new(),
+            is_adopted,
+        })
+    }
+
+    /// Its owner, and those that share it.
+    pub(crate) fn users(&self) -> impl Iterator<Item = &ObjectId> {
+        [&self.owner].into_iter().chain(&self.sharers)
+    }
+
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        Subject {
+            namespace: self.key.namespace(),
+            uri: &self.uri,
+            versions: &self.versions,
+        }
+    }
+
+    pub(crate) fn entry(&self) -> Option<&Entry> {
+        self.report.as_ref()?.record.secret(self.key.name())
+    }
+
+    pub(crate) fn rotation(&self) -> RotationState {
+        RotationState::shown(self.key.name(), &self.versions, self.report.as_deref())
+    }
+
+    /// Why it does not rotate, if that is recorded.
+    pub(crate) fn cause(&self) -> Option<&str> {
+        Some(&self.entry()?.cause.as_ref()?.message)
+    }
+}

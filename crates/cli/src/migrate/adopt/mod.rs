@@ -1,0 +1,257 @@
+//! `kvtls adopt`: copies a Secret, has it consent, annotates its objects, and waits for their verdicts.
+//!
+//! The steps are in that order, and each is passed over if it has been done. So a run that is cut short can be repeated.
+
+mod refusals;
+mod steps;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use clap::Args;
+use futures::{StreamExt, stream};
+use kvtls_core::{
+    annotations as key,
+    health::Verdict,
+    key::Key,
+    resources::{ApiType, Kind, ObjectId},
+    settings,
+    source::CertificateUri,
+    text,
+};
+
+use super::copies;
+use crate::{
+    Connection, Exit, Failure,
+    inspect::survey::Survey,
+    inventory::{Reach, View},
+    output, target,
+};
+use steps::Adoption;
+
+const CONCURRENCY: usize = 16;
+
+/// Have kvtls fill the Secret that an object serves now, and keep a copy to go back to
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  kvtls adopt ingress/web -n shop --uri https://shop-vault.vault.azure.net/certificates/web
+  kvtls adopt --thumbprint 5F:3A:… -A --uri https://shop-vault.vault.azure.net/certificates/wildcard --dry-run
+
+It changes no spec. Exits 1 if an object was refused, or is not Healthy.")]
+pub(crate) struct Adopt {
+    /// Objects, such as ingress/web
+    #[arg(value_name = "KIND/NAME", required_unless_present = "thumbprint", conflicts_with_all = ["thumbprint", "all_namespaces"])]
+    objects: Vec<String>,
+
+    /// Every object that serves the certificate with this SHA-1
+    #[arg(long, value_name = "HEX", value_parser = thumbprint)]
+    thumbprint: Option<String>,
+
+    /// With --thumbprint, in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
+    /// The certificate in Key Vault
+    #[arg(long, value_parser = target::uri)]
+    uri: CertificateUri,
+
+    /// Read the vault as this ServiceAccount of each object's namespace
+    #[arg(long, value_name = "NAME", value_parser = settings::object_name)]
+    service_account: Option<String>,
+
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Go ahead although another controller fills the Secret, or an earlier copy differs
+    #[arg(long)]
+    force: bool,
+
+    /// How long to wait for each verdict
+    #[arg(long, value_name = "DURATION", value_parser = settings::duration, default_value = "1m")]
+    timeout: Duration,
+}
+
+/// Windows puts a mark that cannot be seen in front of one that is copied from its dialog.
+fn thumbprint(text: &str) -> Result<String, &'static str> {
+    let is_filler =
+        |character: char| character == ':' || character.is_whitespace() || character == '\u{200e}';
+    let digits = text.replace(is_filler, "").to_ascii_uppercase();
+    let is_sha1 = digits.len() == 40 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    is_sha1
+        .then_some(digits)
+        .ok_or("write the 40 hex digits of a SHA-1, as kvtls certificates --all shows them")
+}
+
+impl Adopt {
+    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
+        let named = target::parse_several(&self.objects)?;
+        let view = View::open(connection).await?;
+        let ids = match &self.thumbprint {
+            Some(thumbprint) => self.serving(thumbprint, &view).await?,
+            None => Vec::from_iter(named.iter().map(|(kind, name)| ObjectId {
+                kind: *kind,
+                key: Key::new(view.cluster.default_namespace(), name),
+            })),
+        };
+        let mut adopted = Vec::new();
+        for id in &ids {
+            match self.adopt(id, &view).await {
+                Ok(adoption) => adopted.push(adoption),
+                Err(failure) => {
+                    output::remark(&format!("{id} is not adopted: {}", failure.message))
+                }
+            }
+        }
+        let is_well = self.dry_run || self.await_verdicts(&adopted, &view).await?;
+        output::print(&lines_for_git(&adopted))?;
+        Ok(crate::exit_code(is_well && adopted.len() == ids.len()))
+    }
+
+    /// A Secret that an earlier run has adopted may hold another certificate by now, so its copy counts too.
+    async fn serving(&self, thumbprint: &str, view: &View) -> Result<Vec<ObjectId>, Failure> {
+        let namespace = view.namespace(self.all_namespaces);
+        let inventory = view.inventory(Reach::Namespace(namespace)).await?;
+        inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
+        let objects = inventory
+            .objects
+            .values()
+            .map(|listed| &*listed.object)
+            .filter(|object| !object.id.kind.is_custom());
+        let survey = Survey::of_objects(objects.clone(), view).await?;
+        let holding = survey.secrets.into_iter().filter(|(_, secret)| {
+            secret
+                .certificate
+                .as_ref()
+                .is_some_and(|info| info.thumbprint() == thumbprint)
+        });
+        let copied = copies::list(&view.cluster, namespace)
+            .await?
+            .into_iter()
+            .filter(|copy| copy.thumbprint.as_deref() == Some(thumbprint));
+        let secrets: BTreeSet<_> = holding
+            .map(|(key, _)| key)
+            .chain(copied.map(|copy| copy.original))
+            .collect();
+        let serving = objects.filter(|object| !object.tls_secrets().is_disjoint(&secrets));
+        let ids: Vec<_> = serving.map(|object| object.id.clone()).collect();
+        if ids.is_empty() {
+            return Err(Failure::other(format!(
+                "no object{} serves the certificate {thumbprint}, as far as you may read; kvtls certificates --all -A lists those in use",
+                output::in_namespace(namespace)
+            )));
+        }
+        Ok(ids)
+    }
+
+    async fn adopt(&self, id: &ObjectId, view: &View) -> Result<Adoption, Failure> {
+        let adoption = Adoption::prepare(id, self, view).await?;
+        let verb = if self.dry_run {
+            "would adopt"
+        } else {
+            adoption.carry_out(&view.cluster).await?;
+            "adopted"
+        };
+        let copy = adoption
+            .copy()
+            .map(|copy| format!(", with a copy in {}", copy.name()))
+            .unwrap_or_default();
+        output::print_line(&format!(
+            "{verb} Secret {} for {id}{copy}",
+            adoption.secret_name()
+        ))?;
+        Ok(adoption)
+    }
+
+    /// Returns whether all are Healthy.
+    async fn await_verdicts(&self, adopted: &[Adoption], view: &View) -> Result<bool, Failure> {
+        let mut deadline = tokio::time::Instant::now() + self.timeout;
+        // A long line of objects gets its time, and an operator that is not there costs it only once.
+        let mut is_well = true;
+        for batch in adopted.chunks(CONCURRENCY) {
+            let verdicts =
+                stream::iter(batch).map(|adoption| adoption.verdict(&view.cluster, deadline));
+            let verdicts: Vec<_> = verdicts.buffered(CONCURRENCY).collect().await;
+            if verdicts.iter().any(Result::is_ok) {
+                deadline = tokio::time::Instant::now() + self.timeout;
+            }
+            for (adoption, verdict) in batch.iter().zip(verdicts) {
+                is_well &= verdict
+                    .as_ref()
+                    .is_ok_and(|health| health.verdict == Verdict::Healthy);
+                match verdict {
+                    Ok(health) => output::print_line(&format!(
+                        "{}: {} {}",
+                        adoption.id(),
+                        health.verdict,
+                        health.message
+                    ))?,
+                    Err(failure) => {
+                        output::remark(&format!("{}: {}", adoption.id(), failure.message))
+                    }
+                }
+            }
+        }
+        Ok(is_well)
+    }
+}
+
+/// Objects with the same lines are named together.
+fn lines_for_git(adopted: &[Adoption]) -> String {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for adoption in adopted {
+        groups
+            .entry(&adoption.annotations)
+            .or_default()
+            .push(adoption.id());
+    }
+    let mut text = String::new();
+    for (annotations, ids) in groups {
+        text += &format!(
+            "\n# For Git, in {}:\nmetadata:\n  annotations:\n",
+            text::listed(&ids, usize::MAX)
+        );
+        for (name, value) in annotations {
+            text += &format!("    {name}: {}\n", serde_json::Value::from(value.as_str()));
+        }
+    }
+    text
+}
+
+fn annotations_for(request: &Adopt, secret: &str) -> Vec<(&'static str, String)> {
+    let account = request
+        .service_account
+        .clone()
+        .map(|name| (key::SERVICE_ACCOUNT, name));
+    let basics = [
+        (key::MANAGED, "true".to_owned()),
+        (key::URI, request.uri.to_string()),
+        (key::SECRET_NAME, secret.to_owned()),
+    ];
+    basics.into_iter().chain(account).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::thumbprint;
+
+    #[test]
+    fn a_thumbprint_is_read_however_it_is_pasted() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let bytes: Vec<_> = (0..20).map(|_| format!("{:02X}", random.u8(..))).collect();
+            let pasted = bytes.join(["", ":", " ", " : "][random.usize(..4)]);
+            let pasted = if random.bool() {
+                format!("\u{200e}{}\n", pasted.to_lowercase())
+            } else {
+                pasted
+            };
+            assert_eq!(thumbprint(&pasted), Ok(bytes.concat()));
+            assert!(thumbprint(&bytes[1..].concat()).is_err());
+            assert!(thumbprint(&(bytes[1..].concat() + "é")).is_err());
+        }
+    }
+}

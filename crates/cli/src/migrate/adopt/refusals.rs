@@ -1,0 +1,124 @@
+//! Why an object or a Secret is not adopted. Each text says what to do about it.
+
+use kvtls_core::{
+    annotations as key,
+    resources::{Filler, Metadata, Object, Secret, foreign_owner},
+    source::CertificateUri,
+    text::{listed, quoted},
+};
+
+use crate::installation::installed::Planned;
+
+/// The name of the one Secret that serves all its hosts.
+pub(super) fn only_secret(object: &Object) -> Result<String, String> {
+    if object.id.kind.is_custom() {
+        return Err(
+            "it has its URI in its spec: annotate its Secret with kvtls.dev/adopt=true".to_owned(),
+        );
+    }
+    let secret = match Vec::from_iter(object.tls_secrets()).as_slice() {
+        [] => {
+            return Err(
+                "it has no TLS Secret: give it the two annotations, and kvtls makes one".to_owned(),
+            );
+        }
+        [only] if only.namespace() == object.id.key.namespace() => only.name().to_owned(),
+        [only] => {
+            return Err(format!(
+                "its Secret, {only}, is in another namespace: fill that with a KeyVaultCertificate"
+            ));
+        }
+        several => {
+            return Err(format!(
+                "it has several TLS Secrets ({}): split it, or let kvtls write its spec",
+                listed(several, 3)
+            ));
+        }
+    };
+    let served = object.places_served_from(&secret);
+    let places = object.places().into_iter().enumerate();
+    let bare = places
+        .filter(|(index, _)| !served.contains(index))
+        .map(|(_, place)| {
+            place
+                .host
+                .map_or("its rule with no host", |host| host.as_str())
+        });
+    match Vec::from_iter(bare).as_slice() {
+        [] => Ok(secret),
+        bare => Err(format!(
+            "not all its hosts are under TLS ({}), so kvtls would change its spec: add them to it first",
+            listed(bare, 3)
+        )),
+    }
+}
+
+/// Anything on the object that would give some host another source than `uri`.
+pub(super) fn other_source(object: &Object, uri: &CertificateUri) -> Option<String> {
+    let mut annotations = key::COMPETING.into_iter().chain([key::HOST_OVERRIDES]);
+    if let Some(annotation) = annotations.find(|name| object.annotations.get(name).is_some()) {
+        return Some(format!(
+            "it has the annotation {annotation}, which gives it another source: remove that"
+        ));
+    }
+    let mut listeners = object
+        .places()
+        .into_iter()
+        .filter_map(|place| place.listener);
+    if let Some(listener) = listeners.find(|listener| listener.options.iter().next().is_some()) {
+        return Some(format!(
+            "listener {} opts in by its tls.options: remove those",
+            quoted(&listener.name)
+        ));
+    }
+    let other = object
+        .named_uris()
+        .into_iter()
+        .find(|named| named != uri && object.has_opted_in())?;
+    Some(format!(
+        "it is managed already, from {other}: edit that annotation to change its source"
+    ))
+}
+
+/// By the plan for the object as it would be annotated. Settings that cannot be seen refuse nothing.
+pub(super) fn by_the_operator(planned: &Planned) -> Option<String> {
+    match &planned.plan {
+        _ if planned.is_guess => None,
+        _ if planned.instance.planner.settings.dry_run => {
+            Some("the operator is in a dry run: turn the chart's dryRun off".to_owned())
+        }
+        None => Some("it is outside the operator's watchNamespaces or labelSelector".to_owned()),
+        Some(plan) if !plan.class.is_ours => Some(format!("its class {}", plan.class)),
+        Some(plan) => plan.problems.first().map(|problem| problem.with_fix()),
+    }
+}
+
+pub(super) fn unfit(secret: &Secret) -> Option<&'static str> {
+    match (secret.is_tls, secret.is_immutable) {
+        (false, _) => Some("is not of the type kubernetes.io/tls, which cannot be changed"),
+        (true, true) => Some("is immutable"),
+        (true, false) => None,
+    }
+}
+
+/// It continues "Secret X …". cert-manager leaves its mark behind, so its Certificates are asked for apart from this.
+pub(super) fn other_filler(secret: &Metadata) -> Option<String> {
+    let owner = foreign_owner(secret);
+    let orphan = |owner: &str| {
+        format!(
+            "run kubectl delete {} -n {} --cascade=orphan",
+            owner.to_ascii_lowercase(),
+            secret.namespace
+        )
+    };
+    Some(match (Filler::of(secret), owner) {
+        (Filler::CsiDriver, _) => "is filled by the Secrets Store CSI driver: take it out of its SecretProviderClass, or set the chart's adoptCsiSecrets".to_owned(),
+        (Filler::ExternalSecrets, Some(owner)) => format!("is filled by {owner}: set its spec.target.deletionPolicy to Retain, and {}", orphan(&owner)),
+        (Filler::Akv2k8s, Some(owner)) => format!("is filled by {owner}: scale akv2k8s's controller to zero, and {}", orphan(&owner)),
+        (_, Some(owner)) => format!("is owned by {owner}: {}", orphan(&owner)),
+        (Filler::Helm, None) if secret.annotation(key::HELM_POLICY) != Some("keep") => {
+            "is part of a Helm release: give it the annotation helm.sh/resource-policy: keep, upgrade, and take it out of the chart".to_owned()
+        }
+        _ => return None,
+    })
+}

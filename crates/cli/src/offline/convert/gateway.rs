@@ -1,0 +1,280 @@
+//! Edits one Gateway's manifest, and has the planner confirm that each edit does what it is meant to, and no more.
+
+use std::collections::BTreeMap;
+
+use kvtls_core::{
+    annotations as key,
+    key::Key,
+    naming,
+    resources::{Kind, Object, Place},
+    settings::UseIngressTls,
+    source::{Issuer, Source},
+    text::quoted,
+};
+use kvtls_x509::Host;
+use serde_json::{Value, json};
+
+use super::{
+    Complaints,
+    moves::{Move, name_of},
+    routes::AddedListener,
+};
+use crate::offline::{input::Document, manifests::World};
+
+/// The Gateway API's limit.
+const MAX_LISTENERS: usize = 64;
+
+pub(super) struct Gateway<'a> {
+    pub document: &'a Document,
+    /// As it was read.
+    pub object: &'a Object,
+    pub world: &'a World,
+}
+
+/// By listener, the source and the ServiceAccount that the operator would give it.
+type Sources = BTreeMap<String, (Source, Option<String>)>;
+
+impl Gateway<'_> {
+    /// A move that cannot be made leaves the manifest as it was.
+    pub(super) fn receive(
+        &self,
+        mut moves: Vec<&Move>,
+        manifest: &mut Value,
+        complaints: &mut Complaints,
+    ) -> Vec<AddedListener> {
+        let mut complain =
+            |what: String| complaints.add(self.document, &format!("{}: {what}", self.object.id));
+        let class = self.world.plan(self.object).class;
+        if !class.is_ours && !moves.is_empty() {
+            complain(format!(
+                "kvtls would ignore it, since its class {class}: correct its gatewayClassName, or that flag"
+            ));
+        }
+        // An issuer takes annotations, which bear on every listener that has no options yet.
+        moves.sort_by_key(|to| matches!(to.source, Source::Issuer(_)));
+        let mut added = Vec::new();
+        for (position, to) in moves.iter().enumerate() {
+            let mut edited = manifest.clone();
+            let made = self.edit(to, &mut edited).and_then(|listener| {
+                if class.is_ours {
+                    self.confirm(to, &moves[position..], manifest, &edited)?;
+                }
+                Ok(listener)
+            });
+            match made {
+                Ok(listener) => {
+                    *manifest = edited;
+                    added.extend(listener);
+                }
+                Err(cause) => complain(format!(
+                    "{} is not moved, since {cause}",
+                    name_of(to.host.as_ref())
+                )),
+            }
+        }
+        added
+    }
+
+    fn edit(&self, to: &Move, manifest: &mut Value) -> Result<Option<AddedListener>, String> {
+        let listeners = manifest["spec"]["listeners"]
+            .as_array_mut()
+            .ok_or("the Gateway has no listeners")?;
+        let has_the_host =
+            |listener: &Value| listener["hostname"].as_str() == to.host.as_ref().map(Host::as_str);
+        let is_its_https =
+            |listener: &Value| has_the_host(listener) && listener["protocol"] == "HTTPS";
+        let mut added = None;
+        if !listeners.iter().any(is_its_https) {
+            if listeners.len() >= MAX_LISTENERS {
+                return Err(format!(
+                    "a Gateway can have no more than {MAX_LISTENERS} listeners: split it, or use a ListenerSet"
+                ));
+            }
+            let plain = listeners
+                .iter()
+                .find(|listener| has_the_host(listener) && listener["protocol"] == "HTTP");
+            let plain = plain
+                .ok_or("its listeners are neither HTTP nor HTTPS, and kvtls leaves those alone")?;
+            let https = https_beside(plain, listeners);
+            added = Some(AddedListener::new(&self.object.id.key, plain, &https));
+            listeners.push(https);
+        }
+        for listener in listeners
+            .iter_mut()
+            .filter(|listener| is_its_https(listener))
+        {
+            self.point(listener, to)?;
+        }
+        if let Source::Issuer(issuer) = &to.source {
+            self.add_override(manifest, to, issuer);
+        }
+        Ok(added)
+    }
+
+    fn point(&self, listener: &mut Value, to: &Move) -> Result<(), String> {
+        let gateway = &self.object.id.key;
+        let name = listener["name"].as_str().unwrap_or_default().to_owned();
+        let secret = match &to.source {
+            Source::Vault(_) => naming::gateway_secret(gateway, &name),
+            Source::Issuer(issuer) => {
+                naming::issuer_secret(Kind::Gateway.name(), gateway, &issuer.to_string())
+            }
+        };
+        let tls = &mut listener["tls"];
+        let references = tls["certificateRefs"]
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
+        let is_known = |reference: &&Value| {
+            local_secret(reference, gateway)
+                .is_some_and(|old| old == secret || to.old_secrets.contains(old))
+        };
+        if let Some(other) = references.iter().find(|reference| !is_known(reference)) {
+            let other = quoted(other["name"].as_str().unwrap_or_default());
+            return Err(format!(
+                "listener {} has a second source, {other}, which is no Secret of a managed Ingress: remove that reference",
+                quoted(&name)
+            ));
+        }
+        if !matches!(references, [only] if only["name"] == secret) {
+            tls["certificateRefs"] = json!([{"group": "", "kind": "Secret", "name": secret}]);
+        }
+        let Source::Vault(uri) = &to.source else {
+            return Ok(());
+        };
+        // What is there already stays, and the planner says whether it means the same.
+        for (option, value) in [
+            (key::URI, Some(uri.to_string())),
+            (key::SERVICE_ACCOUNT, to.service_account.clone()),
+        ] {
+            if let (Some(value), None) = (value, tls["options"].get(option)) {
+                tls["options"][option] = value.into();
+            }
+        }
+        Ok(())
+    }
+
+    /// A listener's options cannot name an issuer, so the Gateway opts in, and overrides the host.
+    fn add_override(&self, manifest: &mut Value, to: &Move, issuer: &Issuer) {
+        let Ok(gateway) = self.read(manifest) else {
+            return;
+        };
+        let annotations = &mut manifest["metadata"]["annotations"];
+        if gateway.annotations.flag(key::MANAGED) != Ok(Some(true)) {
+            if self.world.settings().use_ingress_tls == UseIngressTls::Disabled {
+                annotations[key::MANAGED] = "true".into();
+                let uri = gateway
+                    .annotations
+                    .get(key::URI)
+                    .or(to.ingress.annotations.get(key::URI));
+                annotations[key::URI] = uri.into();
+            } else if gateway.annotations.get(key::CERT_MANAGER).is_none() {
+                annotations[key::CERT_MANAGER] = "true".into();
+            }
+        }
+        let host = to.host.as_ref().map_or("", Host::as_str);
+        let pair = format!("{}={issuer}", host.trim_start_matches("*."));
+        match gateway.annotations.get(key::HOST_OVERRIDES) {
+            Some(pairs) if pairs.split([',', '\n']).any(|known| known.trim() == pair) => {}
+            Some(pairs) => annotations[key::HOST_OVERRIDES] = format!("{pairs}\n{pair}").into(),
+            None => annotations[key::HOST_OVERRIDES] = pair.into(),
+        }
+    }
+
+    /// The host's listeners must have its source now, and those of hosts that are not `still_to_move` what they had.
+    fn confirm(
+        &self,
+        to: &Move,
+        still_to_move: &[&Move],
+        before: &Value,
+        after: &Value,
+    ) -> Result<(), String> {
+        let gateway = self.read(after)?;
+        let (had, has) = (self.sources(&self.read(before)?), self.sources(&gateway));
+        let wanted = (to.source.clone(), to.service_account.clone());
+        for place in gateway.places() {
+            let name = place.listener.map_or("", |listener| &listener.name);
+            let is_for = |to: &&Move| place.host == to.host.as_ref();
+            if is_for(&to) && has.get(name) != Some(&wanted) {
+                return Err(format!(
+                    "listener {} would get another source or identity, from its options or the Gateway's annotations: make those agree with {}",
+                    quoted(name),
+                    to.ingress.id
+                ));
+            }
+            if !still_to_move.iter().any(is_for) && has.get(name) != had.get(name) {
+                return Err(format!(
+                    "its issuer takes annotations that would also change listener {}: put that host on another Gateway",
+                    quoted(name)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn sources(&self, gateway: &Object) -> Sources {
+        let places = gateway.places();
+        let mut sources = Sources::new();
+        for slot in self.world.plan(gateway).slots {
+            for listener in slot
+                .places
+                .iter()
+                .filter_map(|(index, _)| places[*index].listener)
+            {
+                sources.insert(
+                    listener.name.clone(),
+                    (slot.source.clone(), slot.service_account.clone()),
+                );
+            }
+        }
+        sources
+    }
+
+    fn read(&self, manifest: &Value) -> Result<Object, String> {
+        let mut metadata = self
+            .document
+            .metadata(manifest)
+            .map_err(|failure| failure.message)?;
+        self.object
+            .id
+            .key
+            .namespace()
+            .clone_into(&mut metadata.namespace);
+        Object::read(Kind::Gateway, &metadata, &manifest["spec"]).map_err(|error| error.to_string())
+    }
+}
+
+/// It has no `tls` block yet.
+fn https_beside(plain: &Value, all: &[Value]) -> Value {
+    let plain_name = plain["name"].as_str().unwrap_or_default();
+    let stem = match plain_name.strip_suffix("http") {
+        Some(start) => format!("{start}https"),
+        None => format!("{plain_name}-https"),
+    };
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    let mut names = [stem.clone()].into_iter().chain(numbered).map(naming::fit);
+    let mut https = json!({
+        "name": names.find(|name| all.iter().all(|listener| listener["name"] != *name)),
+        "port": Place::HTTPS,
+        "protocol": "HTTPS",
+    });
+    for field in ["hostname", "allowedRoutes"] {
+        if let Some(value) = plain.get(field) {
+            https[field] = value.clone();
+        }
+    }
+    https
+}
+
+fn local_secret<'a>(reference: &'a Value, gateway: &Key) -> Option<&'a str> {
+    let is = |field: &str, default: &str| {
+        reference[field]
+            .as_str()
+            .is_none_or(|value| value == default)
+    };
+    let is_local = is("group", "") && is("kind", "Secret") && is("namespace", gateway.namespace());
+    if is_local {
+        reference["name"].as_str()
+    } else {
+        None
+    }
+}

@@ -1,0 +1,192 @@
+//! Which host of which Ingress goes to which Gateway, and with which source.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kvtls_core::{
+    plan::{Plan, Scope, Slot},
+    resources::{ClassRef, Object, ObjectId},
+    source::Source,
+    text::quoted,
+};
+use kvtls_x509::Host;
+
+use super::Complaints;
+use crate::{
+    offline::{input::Document, manifests::World},
+    output,
+};
+
+pub(super) struct Move<'a> {
+    /// `None` for an Ingress with no host at all.
+    pub host: Option<Host>,
+    pub source: Source,
+    pub service_account: Option<String>,
+    /// The first that has the host.
+    pub ingress: &'a Object,
+    /// The Secrets of all the Ingresses that have it. A reference to one of these may be replaced.
+    pub old_secrets: BTreeSet<String>,
+}
+
+/// By Gateway and host. A host with two sources has `None`.
+#[derive(Default)]
+pub(super) struct Moves<'a>(BTreeMap<ObjectId, BTreeMap<Option<Host>, Option<Move<'a>>>>);
+
+impl<'a> Moves<'a> {
+    pub(super) fn find(
+        ingresses: &[(&Document, &'a Object)],
+        gateways: &[(&Document, &Object)],
+        world: &World,
+        complaints: &mut Complaints,
+    ) -> Self {
+        let gateways: Vec<_> = gateways.iter().map(|(_, gateway)| *gateway).collect();
+        let planned: Vec<_> = ingresses
+            .iter()
+            .map(|(document, ingress)| (*document, *ingress, world.plan(ingress)))
+            .collect();
+        let mut moves = Self::default();
+        for (document, ingress, plan) in &planned {
+            let mut complain =
+                |what: String| complaints.add(document, &format!("{}: {what}", ingress.id));
+            if !plan.class.is_ours
+                && ingress.has_opted_in()
+                && ingress.class != ClassRef::AcmeSolver
+            {
+                complain(format!("not moved, since its class {}", plan.class));
+            }
+            for problem in &plan.problems {
+                complain(problem.with_fix());
+            }
+            let places = ingress.places();
+            for slot in managed_slots(plan) {
+                for host in slot.places.iter().map(|(index, _)| places[*index].host) {
+                    let added = destinations(ingress, plan, host, &gateways).and_then(|gateways| {
+                        gateways.iter().try_for_each(|gateway| {
+                            moves.add(gateway, Move::of(ingress, plan, slot, host))
+                        })
+                    });
+                    if let Err(cause) = added {
+                        complain(format!("{} is not moved, since {cause}", name_of(host)));
+                    }
+                }
+            }
+        }
+        for (_, ingress, plan) in &planned {
+            moves.add_borrowers(ingress, plan, &gateways);
+        }
+        if planned
+            .iter()
+            .all(|(.., plan)| plan.scope != Scope::Managed)
+        {
+            output::remark("The input holds no managed Ingress, so there is nothing to move.");
+        }
+        moves
+    }
+
+    pub(super) fn to(&self, gateway: &ObjectId) -> Vec<&Move<'a>> {
+        self.0
+            .get(gateway)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .flatten()
+            .collect()
+    }
+
+    fn add(&mut self, gateway: &Object, new: Move<'a>) -> Result<(), String> {
+        let hosts = self.0.entry(gateway.id.clone()).or_default();
+        let Some(entry) = hosts.get_mut(&new.host) else {
+            hosts.insert(new.host.clone(), Some(new));
+            return Ok(());
+        };
+        let other = match entry {
+            Some(known)
+                if known.source == new.source && known.service_account == new.service_account =>
+            {
+                known.old_secrets.extend(new.old_secrets);
+                return Ok(());
+            }
+            Some(known) => known.ingress.id.to_string(),
+            None => "another Ingress".to_owned(),
+        };
+        *entry = None;
+        Err(format!(
+            "{other} gives it another source or identity: give both the same"
+        ))
+    }
+
+    /// A listener for some other host that serves the Ingress's Secret would lose it with the Ingress.
+    fn add_borrowers(&mut self, ingress: &'a Object, plan: &Plan, gateways: &[&Object]) {
+        for slot in managed_slots(plan).iter().filter(|slot| !slot.is_named) {
+            let secret = Some(ingress.id.key.sibling(&slot.secret));
+            for gateway in gateways
+                .iter()
+                .filter(|gateway| is_beside(gateway, ingress))
+            {
+                let places = gateway
+                    .places()
+                    .into_iter()
+                    .zip(gateway.secret_of_each_place());
+                for (place, _) in places.filter(|(_, served)| *served == secret) {
+                    let hosts = self.0.entry(gateway.id.clone()).or_default();
+                    hosts
+                        .entry(place.host.cloned())
+                        .or_insert_with(|| Some(Move::of(ingress, plan, slot, place.host)));
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Move<'a> {
+    fn of(ingress: &'a Object, plan: &Plan, slot: &Slot, host: Option<&Host>) -> Self {
+        let planned = plan.slots.iter().map(|slot| slot.secret.as_str());
+        let named = ingress.references().into_iter().flatten();
+        Self {
+            host: host.cloned(),
+            source: slot.source.clone(),
+            service_account: slot.service_account.clone(),
+            ingress,
+            old_secrets: planned.chain(named).map(str::to_owned).collect(),
+        }
+    }
+}
+
+pub(super) fn name_of(host: Option<&Host>) -> String {
+    host.map_or("the rule with no host".to_owned(), |host| {
+        quoted(host.as_str())
+    })
+}
+
+fn managed_slots(plan: &Plan) -> &[Slot] {
+    if plan.scope == Scope::Managed {
+        &plan.slots
+    } else {
+        &[]
+    }
+}
+
+fn is_beside(gateway: &Object, ingress: &Object) -> bool {
+    gateway.id.key.namespace() == ingress.id.key.namespace()
+}
+
+/// The Gateways with a listener for the host. ingress2gateway names each after the class of its Ingresses.
+fn destinations<'g>(
+    ingress: &Object,
+    plan: &Plan,
+    host: Option<&Host>,
+    gateways: &[&'g Object],
+) -> Result<Vec<&'g Object>, String> {
+    let listening = gateways.iter().filter(|gateway| gateway.listens_for(host));
+    let (beside, elsewhere): (Vec<&Object>, Vec<&Object>) =
+        listening.partition(|gateway| is_beside(gateway, ingress));
+    let is_of_its_class =
+        |gateway: &&&Object| Some(gateway.id.key.name()) == plan.class.name.as_deref();
+    match (beside.iter().find(is_of_its_class), elsewhere.first()) {
+        (Some(gateway), _) => Ok(vec![gateway]),
+        _ if !beside.is_empty() => Ok(beside),
+        (None, Some(gateway)) => Err(format!(
+            "{} is in another namespace, where identity and policy may differ: give its listener a source by hand, or use a ListenerSet",
+            gateway.id
+        )),
+        (None, None) => Err("no Gateway in the input has a listener for it: add one".to_owned()),
+    }
+}

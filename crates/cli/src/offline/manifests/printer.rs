@@ -1,0 +1,71 @@
+//! Prints manifests one at a time, as one stream.
+
+use clap::ValueEnum;
+use diffy::{DiffOptions, PatchFormatter};
+use kvtls_core::text;
+use serde_json::Value;
+
+use crate::{Failure, offline::input::Document, output};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    Yaml,
+    Json,
+    Diff,
+}
+
+pub(crate) struct Printer {
+    format: Format,
+    /// What a diff calls the new side.
+    label: &'static str,
+    is_first: bool,
+}
+
+impl Printer {
+    pub(crate) fn start(format: Format, label: &'static str) -> Result<Self, Failure> {
+        if format == Format::Json {
+            output::print("{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [")?;
+        }
+        Ok(Self {
+            format,
+            label,
+            is_first: true,
+        })
+    }
+
+    /// `after` is what has become of the document.
+    pub(crate) fn print(&mut self, document: &Document, after: &Value) -> Result<(), Failure> {
+        let yaml =
+            |value: &Value| output::yaml(value).map_err(|failure| document.error(failure.message));
+        let is_first = std::mem::take(&mut self.is_first);
+        output::print(&match self.format {
+            Format::Yaml if is_first => yaml(after)?,
+            Format::Yaml => format!("---\n{}", yaml(after)?),
+            Format::Json => {
+                let comma = if is_first { "" } else { "," };
+                format!(
+                    "{comma}\n    {}",
+                    output::json(after).replace('\n', "\n    ")
+                )
+            }
+            Format::Diff if document.value() == *after => String::new(),
+            Format::Diff => {
+                let location = text::printable(&document.location());
+                let (before, after) = (yaml(&document.value())?, yaml(after)?);
+                let patch = DiffOptions::new()
+                    .set_original_filename(location.clone())
+                    .set_modified_filename(format!("{location} ({})", self.label))
+                    .create_patch(&before, &after);
+                let formatter = PatchFormatter::new().suppress_blank_empty(false);
+                formatter.fmt_patch(&patch).to_string()
+            }
+        })
+    }
+
+    pub(crate) fn end(self) -> Result<(), Failure> {
+        match self.format {
+            Format::Json => output::print("\n  ]\n}\n"),
+            Format::Yaml | Format::Diff => Ok(()),
+        }
+    }
+}

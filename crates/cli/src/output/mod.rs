@@ -1,0 +1,217 @@
+//! Writing for people and pipes. Text from a cluster or a file passes through here before it reaches a terminal.
+
+pub(crate) mod chain;
+pub(crate) mod progress;
+
+use std::{
+    fmt::Write as _,
+    io::{self, IsTerminal, Write},
+};
+
+use clap::ValueEnum;
+use jiff::Timestamp;
+use kvtls_core::{health::Verdict, text};
+
+use crate::Failure;
+
+const WIDTH: usize = 118;
+const HEADING: usize = 13;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum TextFormat {
+    Text,
+    Json,
+}
+
+/// A reader that has had enough, as `head` has, is no failure.
+pub(crate) fn print(text: &str) -> Result<(), Failure> {
+    offer(text).map(drop)
+}
+
+/// Prints, and says whether anyone is still reading.
+pub(crate) fn offer(text: &str) -> Result<bool, Failure> {
+    match io::stdout()
+        .write_all(text.as_bytes())
+        .and_then(|()| io::stdout().flush())
+    {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Failure::other(format!("cannot write the output: {error}"))),
+    }
+}
+
+pub(crate) fn print_line(line: &str) -> Result<(), Failure> {
+    print(&(text::printable(line) + "\n"))
+}
+
+/// As `{"items": [...]}`.
+pub(crate) fn items(items: &[impl serde::Serialize]) -> String {
+    json(&std::collections::BTreeMap::from([("items", items)])) + "\n"
+}
+
+pub(crate) fn print_items(list: &[impl serde::Serialize]) -> Result<(), Failure> {
+    print(&items(list))
+}
+
+pub(crate) fn or_dash(cell: Option<impl Into<String>>) -> String {
+    cell.map(Into::into)
+        .filter(|cell| !cell.is_empty())
+        .unwrap_or("-".to_owned())
+}
+
+/// The end of a sentence. There is none for the empty name, which stands for all namespaces.
+pub(crate) fn in_namespace(namespace: &str) -> String {
+    match namespace {
+        "" => String::new(),
+        _ => format!(" in namespace {namespace}"),
+    }
+}
+
+/// A line on stderr.
+pub(crate) fn remark(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::printable(line));
+}
+
+/// Indented JSON. The control characters that JSON allows bare are escaped too.
+pub(crate) fn json(value: &impl serde::Serialize) -> String {
+    let mut out = String::new();
+    for character in serde_json::to_string_pretty(value)
+        .unwrap_or_default()
+        .chars()
+    {
+        match character != '\n' && text::is_unprintable(character) {
+            true => drop(write!(out, "\\u{:04x}", u32::from(character))),
+            false => out.push(character),
+        }
+    }
+    out
+}
+
+pub(crate) fn yaml(value: &serde_json::Value) -> Result<String, Failure> {
+    let yaml = serde_saphyr::to_string(value).map_err(Failure::other)?;
+    // JSON is YAML too, and there every odd character has an escape.
+    let is_odd = |character| !"\n\t".contains(character) && text::is_unprintable(character);
+    Ok(if yaml.contains(is_odd) {
+        json(value) + "\n"
+    } else {
+        yaml
+    })
+}
+
+/// `text` in the colour of its verdict, on a terminal that has not asked for none.
+pub(crate) fn coloured(text: &str, verdict: Option<Verdict>) -> String {
+    let is_wanted = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let colour = match verdict {
+        _ if !is_wanted => return text.to_owned(),
+        None => return text.to_owned(),
+        Some(Verdict::Healthy) => 32,
+        Some(Verdict::Progressing) => 33,
+        Some(Verdict::Degraded) => 31,
+    };
+    format!("\x1b[{colour}m{text}\x1b[0m")
+}
+
+/// Aligned columns. A cell that is a verdict gets its colour.
+pub(crate) fn table(rows: &[Vec<String>], verdict_column: Option<usize>) -> String {
+    let rows: Vec<Vec<_>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| text::printable(cell)).collect())
+        .collect();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or_default()
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .enumerate()
+            .map(|(column, (cell, width))| {
+                let padding = " ".repeat(width + 2 - cell.chars().count());
+                if Some(column) == verdict_column {
+                    coloured(cell, Verdict::named(cell)) + &padding
+                } else {
+                    format!("{cell}{padding}")
+                }
+            });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Lines beside a heading, in the colour of a verdict if there is one. With no lines there is no heading either.
+pub(crate) fn section(heading: &str, lines: &[String], verdict: Option<Verdict>) -> String {
+    let rows = lines
+        .iter()
+        .flat_map(|line| wrapped(&text::printable(line)))
+        .enumerate();
+    rows.map(|(index, row)| {
+        format!(
+            "{:HEADING$}{}\n",
+            if index == 0 { heading } else { "" },
+            coloured(&row, verdict)
+        )
+    })
+    .collect()
+}
+
+/// Breaks a line at spaces, and indents what follows.
+fn wrapped(line: &str) -> Vec<String> {
+    let mut rows = Vec::<String>::new();
+    for word in line.split(' ') {
+        match rows.last_mut() {
+            Some(row) if HEADING + row.len() + word.len() < WIDTH => *row += &format!(" {word}"),
+            Some(_) => rows.push(format!("  {word}")),
+            None => rows.push(word.to_owned()),
+        }
+    }
+    rows
+}
+
+/// `in 89d` or `5m ago`, in the largest unit that says enough.
+pub(crate) fn relative(time: Timestamp, now: Timestamp) -> String {
+    let seconds = time.duration_since(now).as_secs();
+    let mut units = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter();
+    let (size, unit) = units
+        .find(|(size, _)| seconds.abs() >= 2 * size)
+        .unwrap_or((1, 's'));
+    if seconds > 0 {
+        format!("in {}{unit}", seconds / size)
+    } else {
+        format!("{}{unit} ago", -seconds / size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_read_naturally() {
+        let at = |seconds| {
+            relative(
+                Timestamp::from_second(seconds).unwrap(),
+                Timestamp::UNIX_EPOCH,
+            )
+        };
+        assert_eq!(
+            [0, -119, -120, 100_000, 7_700_000].map(at),
+            ["0s ago", "119s ago", "2m ago", "in 27h", "in 89d"]
+        );
+    }
+
+    #[test]
+    fn json_stays_json_and_cannot_drive_a_terminal() {
+        assert_eq!(json(&"a\u{1b}\u{9b}\u{202e}é"), r#""a\u001b\u009b\u202eé""#);
+    }
+}

@@ -1,0 +1,100 @@
+//! The object that a command is about, written as for kubectl.
+
+use clap::Args;
+use kvtls_core::{
+    key::Key,
+    naming,
+    problem::Problem,
+    resources::{ApiType, Kind, Object, ObjectId, Untyped},
+    source::CertificateUri,
+    text::quoted,
+};
+use kvtls_io::cluster::Cluster;
+
+use crate::{Failure, inventory::Listed, output};
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// ingress/NAME, gateway/NAME, listenerset/NAME, kvcert/NAME or kvca/NAME
+    #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
+    words: Vec<String>,
+}
+
+impl Target {
+    pub(crate) fn parse(&self) -> Result<(Kind, String), Failure> {
+        parse(&self.words)
+    }
+}
+
+/// `ingress/a gateway/b`, or `ingress a b`.
+pub(crate) fn parse_several(words: &[String]) -> Result<Vec<(Kind, String)>, Failure> {
+    match words {
+        [kind, names @ ..] if !kind.contains('/') && !names.is_empty() => names
+            .iter()
+            .map(|name| parse(&[kind.clone(), name.clone()]))
+            .collect(),
+        _ => words.chunks(1).map(parse).collect(),
+    }
+}
+
+pub(crate) fn parse(words: &[String]) -> Result<(Kind, String), Failure> {
+    let text = words.join("/");
+    let parsed = text
+        .split_once('/')
+        .filter(|(_, name)| naming::is_valid(name))
+        .and_then(|(kind, name)| {
+            let kind = match kind.to_ascii_lowercase().split('.').next()? {
+                "ingress" | "ingresses" | "ing" => Kind::Ingress,
+                "gateway" | "gateways" | "gtw" | "gw" => Kind::Gateway,
+                "listenerset" | "listenersets" | "lset" => Kind::ListenerSet,
+                "keyvaultcertificate" | "keyvaultcertificates" | "kvcert" => {
+                    Kind::KeyVaultCertificate
+                }
+                "keyvaultcabundle" | "keyvaultcabundles" | "kvca" => Kind::KeyVaultCABundle,
+                _ => return None,
+            };
+            Some((kind, name.to_owned()))
+        });
+    parsed.ok_or_else(|| {
+        Failure::input(format!(
+            "{} is not ingress/NAME, gateway/NAME, listenerset/NAME, kvcert/NAME or kvca/NAME",
+            quoted(&words.join(" "))
+        ))
+    })
+}
+
+/// Of any cloud. The operator says whether it is of its own.
+pub(crate) fn uri(text: &str) -> Result<CertificateUri, &'static str> {
+    CertificateUri::recorded(&text.trim().to_ascii_lowercase())
+        .ok_or("write a certificate's URI, https://<the vault's host>/certificates/<name>")
+}
+
+/// For a command that is about to change the object's annotations.
+pub(crate) fn warn_of_a_restart(object: &Object) {
+    if object.restarts_on_edit {
+        let fix = Problem::GatewayRestartsOnEdit.fix();
+        output::remark(&format!(
+            "Warning: this restarts the pods of {}, since Istio copies its annotations to them. To avoid that, {fix}.",
+            object.id
+        ));
+    }
+}
+
+/// The object in the cluster's default namespace, which `-n` sets.
+pub(crate) async fn fetch(cluster: &Cluster, kind: Kind, name: &str) -> Result<Listed, Failure> {
+    let id = ObjectId {
+        kind,
+        key: Key::new(cluster.default_namespace(), name),
+    };
+    let stored = cluster
+        .get::<Untyped>(ApiType::Managed(kind), &id.key)
+        .await?;
+    if stored.is_none() && !cluster.serves(ApiType::Managed(kind)).await {
+        return Err(Failure::other(format!(
+            "{id} does not exist, since the cluster has no CRD for that kind"
+        )));
+    }
+    let stored = stored
+        .ok_or_else(|| Failure::other(format!("{id} does not exist; check the name and -n")))?;
+    Listed::read(kind, stored).map_err(|error| Failure::other(format!("cannot read {id}: {error}")))
+}

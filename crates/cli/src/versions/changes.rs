@@ -1,0 +1,112 @@
+//! What has happened to certificates lately: the versions that came, and the commands that people ran.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use jiff::Timestamp;
+use kvtls_core::{
+    rollout::{Action, Command, RolloutRecord, steps::abbreviated},
+    source::CertificateUri,
+};
+use serde::Serialize;
+
+use crate::{inventory::VaultSecret, output};
+
+/// Scripts read this as JSON: add fields, but never rename one.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Change {
+    pub at: Timestamp,
+    pub certificate: String,
+    /// A command, or `None` for a version that was first served then.
+    pub action: Option<Action>,
+    pub version: Option<String>,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    /// It was run with `-A`.
+    pub all_namespaces: bool,
+}
+
+/// Newest first. Each Secret keeps only its last command, and the rollout record those with `-A`.
+pub(super) fn of(secrets: &[VaultSecret], records: &[RolloutRecord]) -> Vec<Change> {
+    let mut commands = BTreeMap::new();
+    let mut note = |certificate: &str, command: &Command, all_namespaces| {
+        let Command {
+            action,
+            version,
+            by,
+            at,
+            reason,
+            ..
+        } = command.clone();
+        let change = Change {
+            at,
+            certificate: certificate.to_owned(),
+            action: Some(action),
+            version,
+            by,
+            reason,
+            all_namespaces,
+        };
+        commands
+            .entry((at, certificate.to_owned()))
+            .or_insert(change);
+    };
+    for logged in records.iter().flat_map(|record| &record.commands) {
+        note(&logged.certificate, &logged.command, true);
+    }
+    for (certificate, rollout) in records.iter().flat_map(|record| &record.certificates) {
+        if let Some(command) = &rollout.command {
+            note(certificate, command, true);
+        }
+    }
+    let mut first_served = BTreeMap::new();
+    for secret in secrets {
+        if let Some(command) = &secret.versions.command {
+            note(&secret.uri.short(), command, command.inherited);
+        }
+        for entry in secret.versions.history.entries() {
+            if let Some((uri, since)) = CertificateUri::recorded(&entry.of.source).zip(entry.since)
+            {
+                let first = first_served
+                    .entry((uri.short(), entry.of.version.clone()))
+                    .or_insert(since);
+                *first = since.min(*first);
+            }
+        }
+    }
+    let served = first_served
+        .into_iter()
+        .map(|((certificate, version), at)| Change {
+            at,
+            certificate,
+            action: None,
+            version: Some(version),
+            by: None,
+            reason: None,
+            all_namespaces: false,
+        });
+    let mut changes: Vec<_> = commands.into_values().chain(served).collect();
+    changes.sort_by_key(|change| Reverse(change.at));
+    changes
+}
+
+pub(super) fn table(changes: &[Change], now: Timestamp) -> String {
+    let heading = ["WHEN", "CERTIFICATE", "CHANGE", "VERSION", "BY", "REASON"];
+    let mut lines = vec![heading.map(str::to_owned).to_vec()];
+    for change in changes {
+        let what = match (change.action, change.all_namespaces) {
+            (Some(action), true) => format!("{action} -A"),
+            (Some(action), false) => action.to_string(),
+            (None, _) => "first served".to_owned(),
+        };
+        lines.push(vec![
+            output::relative(change.at, now),
+            change.certificate.clone(),
+            what,
+            output::or_dash(change.version.as_deref().map(abbreviated)),
+            output::or_dash(change.by.as_ref()),
+            change.reason.clone().unwrap_or_default(),
+        ]);
+    }
+    output::table(&lines, None)
+}

@@ -1,0 +1,184 @@
+//! `kvtls history`
+
+use std::{cmp::Reverse, collections::BTreeMap, process::ExitCode};
+
+use clap::Args;
+use jiff::Timestamp;
+use kvtls_core::{rollout::steps::abbreviated, source::CertificateUri, text};
+use serde::Serialize;
+
+use super::{changes, records, selection::Selection};
+use crate::{
+    Connection, Exit,
+    inventory::{VaultSecret, View},
+    output::{self, Format},
+};
+
+const MAX_CHANGES: usize = 50;
+
+/// List the versions that were served, and any that is held back, the newest first
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  kvtls history ingress/web -n shop\n  kvtls history --certificate shop-vault/wildcard -A\n  kvtls history -A    # the recent changes of all certificates"
+)]
+pub(crate) struct History {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+/// Scripts read this as JSON: add fields, but never rename one. The counts are of Secrets.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    certificate: String,
+    version: String,
+    /// When the first of the Secrets got it.
+    since: Option<Timestamp>,
+    expires: Option<Timestamp>,
+    sha256: Option<String>,
+    issuer: Option<String>,
+    served: usize,
+    pinned: usize,
+    held: usize,
+    rolled_back: usize,
+    /// The commands that pinned or approved it, newest first.
+    commands: Vec<changes::Change>,
+    /// Its latest place in a history, which orders versions that came within one second.
+    #[serde(skip)]
+    position: usize,
+}
+
+impl History {
+    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
+        let view = View::open(connection).await?;
+        let secrets = self.selection.secrets(&view).await?;
+        let mut changes = changes::of(&secrets, &records::visible(&view).await);
+        let now = Timestamp::now();
+        if !self.selection.has_a_target() {
+            changes.truncate(MAX_CHANGES);
+            match self.output {
+                Format::Json => output::print_items(&changes)?,
+                Format::Table => output::print(&changes::table(&changes, now))?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        if secrets.is_empty() {
+            return Err(self.selection.nothing_found(&view));
+        }
+        let mut rows = rows(&secrets);
+        changes.retain(|change| {
+            change.action.is_some() && rows.iter().any(|row| row.certificate == change.certificate)
+        });
+        match self.output {
+            Format::Json => {
+                for change in changes {
+                    let row = rows.iter_mut().find(|row| {
+                        row.certificate == change.certificate
+                            && Some(&row.version) == change.version.as_ref()
+                    });
+                    if let Some(row) = row {
+                        row.commands.push(change);
+                    }
+                }
+                output::print_items(&rows)?
+            }
+            Format::Table if changes.is_empty() => output::print(&table(&rows, now))?,
+            Format::Table => output::print(&format!(
+                "{}\n{}",
+                table(&rows, now),
+                changes::table(&changes, now)
+            ))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Default)]
+struct Rows(BTreeMap<(String, String), Row>);
+
+impl Rows {
+    fn of(&mut self, uri: &CertificateUri, version: &str) -> &mut Row {
+        self.0
+            .entry((uri.short(), version.to_owned()))
+            .or_insert_with(|| Row {
+                certificate: uri.short(),
+                version: version.to_owned(),
+                ..Row::default()
+            })
+    }
+}
+
+fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
+    let mut rows = Rows::default();
+    for VaultSecret {
+        uri,
+        versions,
+        expires,
+        ..
+    } in secrets
+    {
+        for (position, entry) in versions.history.entries().iter().enumerate() {
+            let Some(uri) = CertificateUri::recorded(&entry.of.source) else {
+                continue;
+            };
+            let row = rows.of(&uri, &entry.of.version);
+            row.since = row.since.into_iter().chain(entry.since).min();
+            row.expires = row.expires.or(entry.of.expires);
+            row.sha256 = row.sha256.take().or(entry.of.sha256.clone());
+            row.issuer = row.issuer.take().or(entry.of.issuer.clone());
+            row.rolled_back += usize::from(entry.rolled_back);
+            row.position = row.position.max(position);
+        }
+        if let Some(present) = &versions.present {
+            let row = rows.of(uri, present);
+            row.expires = row.expires.or(*expires);
+            row.served += 1;
+            row.pinned += usize::from(versions.holds_its_pin());
+        }
+        if let Some(held) = &versions.held {
+            rows.of(uri, held).held += 1;
+        }
+    }
+    let mut rows: Vec<_> = rows.0.into_values().collect();
+    rows.sort_by_key(|row| Reverse((row.held > 0, row.since, row.position)));
+    rows
+}
+
+fn table(rows: &[Row], now: Timestamp) -> String {
+    let heading = [
+        "CERTIFICATE",
+        "VERSION",
+        "SINCE",
+        "EXPIRES",
+        "SHA-256",
+        "ISSUER",
+        "SECRETS",
+    ];
+    let mut lines = vec![heading.map(str::to_owned).to_vec()];
+    for row in rows {
+        let states = [
+            (row.served, "served"),
+            (row.pinned, "pinned"),
+            (row.held, "held back"),
+            (row.rolled_back, "rolled back"),
+        ];
+        let states = states.iter().filter(|(count, _)| *count > 0);
+        let states: Vec<_> = states
+            .map(|(count, state)| format!("{count} {state}"))
+            .collect();
+        lines.push(vec![
+            row.certificate.clone(),
+            abbreviated(&row.version).to_owned(),
+            output::or_dash(row.since.map(|time| output::relative(time, now))),
+            output::or_dash(row.expires.map(|time| output::relative(time, now))),
+            output::or_dash(row.sha256.as_ref().map(|digest| text::shorten(digest, 19))),
+            output::or_dash(row.issuer.as_ref().map(|issuer| text::shorten(issuer, 40))),
+            states.join(", "),
+        ]);
+    }
+    output::table(&lines, None)
+}

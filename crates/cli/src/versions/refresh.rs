@@ -1,0 +1,119 @@
+//! `kvtls refresh`
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::Args;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kvtls_core::{
+    annotations,
+    health::Verdict,
+    resources::{ApiType, Kind},
+    settings,
+    status::Report,
+};
+use kvtls_io::cluster::{Receipt, Write};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::{Connection, Exit, Failure, inventory::View, output, target};
+
+const POLL: Duration = Duration::from_millis(250);
+const CONCURRENCY: usize = 16;
+
+/// Read objects' certificates from the vault now, and print their health
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  kvtls refresh ingress/web -n shop\n\nExits 1 unless each object is Healthy."
+)]
+pub(crate) struct Refresh {
+    /// Objects, such as ingress/web
+    #[arg(value_name = "KIND/NAME", required = true)]
+    objects: Vec<String>,
+
+    /// Also exit 1 if rotation has stopped, though a good certificate is served
+    #[arg(long)]
+    strict: bool,
+
+    /// How long to wait for the operator
+    #[arg(long, value_name = "DURATION", value_parser = settings::duration, default_value = "1m")]
+    timeout: Duration,
+}
+
+impl Refresh {
+    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
+        let objects = target::parse_several(&self.objects)?;
+        let view = View::open(connection).await?;
+        let refresh = async |(kind, name): &(Kind, String)| {
+            let prefix = match objects.len() {
+                1 => String::new(),
+                _ => format!("{}/{name}: ", kind.name().to_ascii_lowercase()),
+            };
+            (prefix, self.refresh(*kind, name, &view).await)
+        };
+        let mut results = stream::iter(&objects).map(refresh).buffered(CONCURRENCY);
+        let mut exit = ExitCode::SUCCESS;
+        while let Some((prefix, result)) = results.next().await {
+            match &result {
+                Ok(Report { health, .. }) => {
+                    let verdict = output::coloured(health.verdict.name(), Some(health.verdict));
+                    output::print(&format!("{prefix}{verdict} {}\n", health.message))?;
+                }
+                Err(failure) => output::remark(&format!("error: {prefix}{}", failure.message)),
+            }
+            let is_well = |report: Report| {
+                report.health.verdict == Verdict::Healthy
+                    && !(self.strict && report.stop().is_some())
+            };
+            if !result.is_ok_and(is_well) {
+                exit = ExitCode::FAILURE;
+            }
+        }
+        Ok(exit)
+    }
+
+    async fn refresh(&self, kind: Kind, name: &str, view: &View) -> Result<Report, Failure> {
+        let cluster = &view.cluster;
+        let mut listed = target::fetch(cluster, kind, name).await?;
+        listed.expect(view, None).await?;
+        let mut object = listed.object.clone();
+        let advice = format!(
+            "try kvtls explain {} -n {}",
+            object.id.as_argument(),
+            object.id.key.namespace()
+        );
+        // Without its parent, a ListenerSet's class cannot be judged here.
+        let may_be_ours = listed.may_be_managed() || object.parent().is_some();
+        if listed.report().is_none() && !(may_be_ours && object.has_opted_in()) {
+            return Err(Failure::other(format!(
+                "{} is not managed by kvtls; {advice}",
+                object.id
+            )));
+        }
+        target::warn_of_a_restart(&object);
+        let token = Timestamp::now().to_string();
+        let deadline = Instant::now() + self.timeout;
+        let patch =
+            json!({"metadata": {"uid": object.uid, "annotations": {annotations::REFRESH: token}}});
+        cluster
+            .write::<Receipt>(ApiType::Managed(kind), &object.id.key, Write::Merge(patch))
+            .await?;
+        loop {
+            object = target::fetch(cluster, kind, name).await?.object;
+            // Someone else's later request replaces ours, and its answer is as good.
+            let asked = object.annotations.raw(annotations::REFRESH);
+            if asked.is_some() && asked == object.annotations.raw(annotations::REFRESHED) {
+                break;
+            }
+            if Instant::now() >= deadline {
+                let waited = humantime::format_duration(self.timeout);
+                return Err(Failure::other(format!(
+                    "the operator did not answer within {waited}; {advice}"
+                )));
+            }
+            sleep(POLL).await;
+        }
+        Report::recorded(&object)
+            .ok_or_else(|| Failure::other(format!("no health is recorded; {advice}")))
+    }
+}

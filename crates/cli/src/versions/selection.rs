@@ -1,0 +1,127 @@
+//! Which vault Secrets a command is about.
+
+use clap::Args;
+use kvtls_core::{
+    key::Key,
+    resources::{Kind, ObjectId},
+    source::CertificateUri,
+    text::quoted,
+};
+
+use crate::{
+    Failure,
+    inventory::{Reach, VaultSecret, View},
+    output, target,
+};
+
+#[derive(Args)]
+pub(super) struct Selection {
+    /// An object, such as ingress/web
+    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required_unless_present_any = ["certificate", "all_namespaces"])]
+    object: Vec<String>,
+
+    /// The Secrets that hold this certificate
+    #[arg(long, value_name = "VAULT/NAME", value_parser = certificate)]
+    certificate: Option<String>,
+
+    /// In every namespace
+    #[arg(short = 'A', long, conflicts_with = "object")]
+    all_namespaces: bool,
+}
+
+fn certificate(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let uri = match text.split_once('/') {
+        Some((vault, name)) if !vault.contains([':', '.']) => {
+            format!("https://{vault}.vault/certificates/{name}")
+        }
+        _ => text.to_owned(),
+    };
+    let uri = CertificateUri::recorded(&uri).filter(|uri| uri.version().is_none());
+    uri.map(|uri| uri.short())
+        .ok_or("write VAULT/NAME as kvtls certificates lists it, or a URI with no version")
+}
+
+impl Selection {
+    /// `-A` alone has none.
+    pub(super) fn has_a_target(&self) -> bool {
+        self.certificate.is_some() || !self.object.is_empty()
+    }
+
+    pub(super) fn is_one_whole_object(&self) -> bool {
+        !self.object.is_empty() && self.certificate.is_none()
+    }
+
+    pub(super) fn require_a_target(&self) -> Result<(), Failure> {
+        if self.has_a_target() {
+            Ok(())
+        } else {
+            Err(Failure::input(
+                "-A needs --certificate, with one that kvtls certificates -A lists",
+            ))
+        }
+    }
+
+    /// The certificate, if the command is about all of its Secrets.
+    pub(super) fn for_the_cluster(&self) -> Option<&str> {
+        self.certificate.as_deref().filter(|_| self.all_namespaces)
+    }
+
+    /// All in its namespaces, in the order of their names.
+    pub(super) async fn candidates(&self, view: &View) -> Result<Vec<VaultSecret>, Failure> {
+        let reach = Reach::Namespace(view.namespace(self.all_namespaces));
+        view.inventory(reach).await?.managed_secrets()
+    }
+
+    pub(super) async fn secrets(&self, view: &View) -> Result<Vec<VaultSecret>, Failure> {
+        let owner = self.owner(view)?;
+        if let Some(owner) = &owner {
+            target::fetch(&view.cluster, owner.kind, owner.key.name()).await?;
+        }
+        let mut secrets = self.candidates(view).await?;
+        secrets.retain(|secret| {
+            owner
+                .as_ref()
+                .is_none_or(|owner| secret.users().any(|user| user == owner))
+                && self
+                    .certificate
+                    .as_ref()
+                    .is_none_or(|certificate| secret.uri.short() == *certificate)
+        });
+        Ok(secrets)
+    }
+
+    pub(super) fn nothing_found(&self, view: &View) -> Failure {
+        let namespace = view.namespace(self.all_namespaces);
+        let what = self
+            .certificate
+            .as_deref()
+            .map_or("a Key Vault certificate".to_owned(), quoted);
+        Failure::other(match self.owner(view) {
+            Ok(Some(owner)) => format!(
+                "kvtls looks after no Secret with {what} for {owner}; try kvtls explain {} -n {namespace}",
+                owner.as_argument()
+            ),
+            _ => format!(
+                "kvtls looks after no Secret with {what}{}; kvtls certificates -A lists those in use",
+                output::in_namespace(namespace)
+            ),
+        })
+    }
+
+    pub(super) fn owner(&self, view: &View) -> Result<Option<ObjectId>, Failure> {
+        if self.object.is_empty() {
+            return Ok(None);
+        }
+        let (kind, name) = target::parse(&self.object)?;
+        if kind == Kind::KeyVaultCABundle {
+            return Err(Failure::input(
+                "a bundle keeps no history: kvtls explain shows its versions, and a version at the end of a URI pins that source",
+            ));
+        }
+        Ok(Some(ObjectId {
+            kind,
+            key: Key::new(view.cluster.default_namespace(), &name),
+        }))
+    }
+}

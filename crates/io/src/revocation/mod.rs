@@ -1,0 +1,215 @@
+//! The shared cache of what revocation lists say.
+//!
+//! As with the vault, a reconcile never waits here. It subscribes, reads the answer so far, and is woken when that
+//! changes. Each address has one task, for as long as someone is subscribed. Only the answers are kept, never a list.
+
+mod allowed;
+mod download;
+mod quota;
+mod source;
+
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kvtls_core::{decide::revocation::Answers, resources::ObjectId, weak_map::WeakMap};
+use kvtls_x509::{
+    CertInfo,
+    crl::{Answer, ListError, Lookup},
+};
+use parking_lot::Mutex;
+
+pub use allowed::{AllowedHosts, hosts_of};
+use download::Downloader;
+use quota::{Quotas, Share};
+use source::Source;
+
+/// The lists, by how the last read of each went.
+#[derive(Default)]
+pub struct Counts {
+    pub current: usize,
+    pub failed: usize,
+}
+
+pub struct Lists {
+    allowed: AllowedHosts,
+    sources: WeakMap<String, Source>,
+    shared: Arc<Shared>,
+}
+
+/// What the tasks need.
+struct Shared {
+    downloader: Downloader,
+    quotas: Quotas,
+    interval: Duration,
+    wake: Box<dyn Fn(Vec<ObjectId>) + Send + Sync>,
+}
+
+/// One certificate on one list.
+struct Question {
+    lookup: Arc<Lookup>,
+    _source: Arc<Source>,
+    asked_at: Instant,
+    state: Mutex<QuestionState>,
+}
+
+#[derive(Default)]
+struct QuestionState {
+    askers: BTreeSet<ObjectId>,
+    /// The last that counted. It outlasts a read that fails.
+    answer: Option<Answer>,
+    /// How the last read went, once there has been one.
+    outcome: Option<Result<(), ListError>>,
+}
+
+/// All that one object has asked.
+#[derive(Default)]
+pub struct Subscriptions(Vec<Subscription>);
+
+struct Subscription {
+    question: Arc<Question>,
+    asker: ObjectId,
+    _share: Arc<Share>,
+    is_wanted: bool,
+}
+
+impl Lists {
+    /// `None` when no host is allowed, which turns revocation off.
+    pub fn new(
+        hosts: &[String],
+        interval: Duration,
+        wake: impl Fn(Vec<ObjectId>) + Send + Sync + 'static,
+    ) -> reqwest::Result<Option<Self>> {
+        let Some(allowed) = AllowedHosts::new(hosts) else {
+            return Ok(None);
+        };
+        let shared = Shared {
+            downloader: Downloader::new()?,
+            quotas: Quotas::new(interval),
+            interval,
+            wake: Box::new(wake),
+        };
+        Ok(Some(Self {
+            allowed,
+            sources: WeakMap::default(),
+            shared: shared.into(),
+        }))
+    }
+
+    /// What is known so far of each certificate of the chain.
+    pub fn ask(
+        &self,
+        info: &CertInfo,
+        asker: &ObjectId,
+        subscriptions: &mut Subscriptions,
+    ) -> Answers {
+        let mut answers = Answers::default();
+        for lookup in &info.lookups {
+            let known = subscriptions
+                .0
+                .iter()
+                .position(|known| known.question.lookup == *lookup);
+            let position = known.or_else(|| {
+                subscriptions.0.push(self.subscribe(lookup, asker)?);
+                Some(subscriptions.0.len() - 1)
+            });
+            let Some(subscription) = position.map(|position| &mut subscriptions.0[position]) else {
+                continue;
+            };
+            subscription.is_wanted = true;
+            let question = &subscription.question;
+            let state = question.state.lock();
+            answers.given.extend(state.answer.clone());
+            if state.outcome.is_none() {
+                answers.awaited_since = answers.awaited_since.max(Some(question.asked_at));
+            }
+        }
+        answers
+    }
+
+    /// For a command, which can wait: the chain with its revocation, and a remark on each list that was of no use.
+    pub async fn look_up(
+        &self,
+        info: Arc<CertInfo>,
+        asker: &ObjectId,
+        kept: &Mutex<Subscriptions>,
+    ) -> (Arc<CertInfo>, Vec<String>) {
+        let answers = loop {
+            let answers = self.ask(&info, asker, &mut kept.lock());
+            if answers.awaited_since.is_none() {
+                break answers;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        };
+        let mut remarks = self.allowed.remarks(&info);
+        for Subscription { question, .. } in kept
+            .lock()
+            .0
+            .iter()
+            .filter(|known| info.lookups.contains(&known.question.lookup))
+        {
+            if let Some(Err(cause)) = &question.state.lock().outcome {
+                remarks.push(allowed::not_checked(
+                    &question.lookup,
+                    &format!("its list {cause}"),
+                ));
+            }
+        }
+        let revoked = answers.given.into_iter().find_map(|answer| match answer {
+            Answer::Revoked(revocation) => Some(info.revoked(revocation)),
+            Answer::NotListed { .. } => None,
+        });
+        (revoked.unwrap_or(info), remarks)
+    }
+
+    /// For the metric. One that has yet to be read is in neither.
+    pub fn counts(&self) -> Counts {
+        let states: Vec<_> = self
+            .sources
+            .values()
+            .iter()
+            .filter_map(|source| source.is_current())
+            .collect();
+        let current = states.iter().filter(|is_current| **is_current).count();
+        Counts {
+            current,
+            failed: states.len() - current,
+        }
+    }
+
+    fn subscribe(&self, lookup: &Arc<Lookup>, asker: &ObjectId) -> Option<Subscription> {
+        let address = self.allowed.first_of(lookup)?;
+        let share = self
+            .shared
+            .quotas
+            .share(asker.key.namespace(), address.as_str())?;
+        let Ok(source) = self.sources.get_or_make(address.to_string(), || {
+            Ok::<_, Infallible>(Source::start(address, self.shared.clone()))
+        });
+        let question = source.question(lookup);
+        question.state.lock().askers.insert(asker.clone());
+        Some(Subscription {
+            question,
+            asker: asker.clone(),
+            _share: share,
+            is_wanted: true,
+        })
+    }
+}
+
+impl Subscriptions {
+    /// Ends those that have not been asked about since the last sweep.
+    pub fn sweep(&mut self) {
+        self.0
+            .retain_mut(|subscription| std::mem::take(&mut subscription.is_wanted));
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.question.state.lock().askers.remove(&self.asker);
+    }
+}

@@ -1,0 +1,133 @@
+//! What each change that a watch brings means: what is forgotten, and which other objects are woken.
+
+use std::sync::Arc;
+
+use kvtls_core::{
+    decide,
+    plan::Scope,
+    resources::{
+        CertManagerCertificate, IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount,
+    },
+};
+
+use crate::{Context, hosts, lending, queue::Priority, sharers, store::Change, strays};
+
+/// All that a change to an object means, besides the reconcile that its Controller starts.
+pub(crate) fn on_object_change(
+    ctx: &Arc<Context>,
+    id: &ObjectId,
+    old: Option<&Object>,
+    new: Option<&Object>,
+    priority: Priority,
+) {
+    match (old, new) {
+        // A deleted object never reaches a reconcile.
+        (Some(old), None) => {
+            ctx.memories.forget(id);
+            ctx.queue.forget(id);
+            hosts::forget(id, ctx);
+            ctx.probes.forget(id);
+            strays::release_if_alive(ctx, old);
+        }
+        _ if priority == Priority::Urgent => ctx.queue.expedite(id),
+        _ => {}
+    }
+    if decide::cutover::tracks_erasures(id.kind, ctx.settings()) {
+        note_erased_tls(ctx, id, old, new);
+    }
+    // The owner lends its Secret to a borrower, and may hold a version back for its sake.
+    let secrets = ctx
+        .caches
+        .relations
+        .lock()
+        .secret_borrowers
+        .update(old, new);
+    let config_maps = ctx
+        .caches
+        .relations
+        .lock()
+        .config_map_users
+        .update(old, new);
+    let of_secrets = secrets
+        .iter()
+        .filter_map(|key| ctx.caches.secrets.owner_of(key));
+    let of_config_maps = config_maps
+        .iter()
+        .filter_map(|key| ctx.caches.config_maps.owner_of(key));
+    ctx.queue.wake(
+        of_secrets.chain(of_config_maps).filter(|owner| owner != id),
+        priority,
+    );
+    sharers::on_change(ctx, old, new, priority);
+    lending::on_change(id, old, new, &[secrets, config_maps].concat(), ctx);
+    let bearing_on_sets = |gateway: &Object| (gateway.class.clone(), gateway.allowed_sets());
+    if id.kind == Kind::Gateway && old.map(bearing_on_sets) != new.map(bearing_on_sets) {
+        let is_its_child = |set: &Object| set.parent().as_ref() == Some(id);
+        ctx.queue.wake(
+            ctx.caches
+                .objects
+                .select(&[Kind::ListenerSet], is_its_child),
+            Priority::Urgent,
+        );
+    }
+}
+
+fn note_erased_tls(ctx: &Context, id: &ObjectId, old: Option<&Object>, new: Option<&Object>) {
+    let before = ctx.caches.relations.lock().erased.remove(id);
+    if let (Some(old), Some(new)) = (old, new)
+        && old.uid == new.uid
+        && let Some(erased) = decide::cutover::erased(old, new, before)
+        && ctx.plan(new).scope != Scope::Nothing
+    {
+        ctx.caches
+            .relations
+            .lock()
+            .erased
+            .insert(id.clone(), erased);
+    }
+}
+
+pub(crate) fn wake_ingresses(ctx: &Context, class: Change<IngressClass>) {
+    if class.old != class.new {
+        ctx.queue.wake(
+            ctx.caches.objects.select(&[Kind::Ingress], |_| true),
+            Priority::Urgent,
+        );
+    }
+}
+
+pub(crate) fn wake_users_of_account(ctx: &Context, account: Change<ServiceAccount>) {
+    let Change { key, old, new, .. } = account;
+    if old != new {
+        let names_it = |object: &Object| {
+            object.id.key.namespace() == key.namespace() && object.names_service_account(key.name())
+        };
+        ctx.queue.wake(
+            ctx.caches.objects.select(&Kind::ALL, names_it),
+            Priority::Urgent,
+        );
+    }
+}
+
+pub(crate) fn wake_owners_and_borrowers(ctx: &Context, change: Change<Secret>) {
+    hosts::wake_borrowers(&change.key, ctx);
+    wake_owners(ctx, change);
+}
+
+/// Whoever fills the Secret that a Certificate names warns of it.
+pub(crate) fn wake_owners_and_rivals(ctx: &Context, change: Change<CertManagerCertificate>) {
+    let secrets = change
+        .old
+        .iter()
+        .chain(&change.new)
+        .map(|certificate| change.key.sibling(certificate.secret_name()));
+    ctx.queue.wake(
+        secrets.filter_map(|secret| ctx.caches.secrets.owner_of(&secret)),
+        change.priority,
+    );
+    wake_owners(ctx, change);
+}
+
+pub(crate) fn wake_owners<T>(ctx: &Context, change: Change<T>) {
+    ctx.queue.wake(change.owners, change.priority);
+}

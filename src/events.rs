@@ -1,0 +1,162 @@
+//! Sends Events, behind the real work. Failing to send one fails nothing.
+//!
+//! kube's Recorder is not used: it merges a series without looking at the note, and does not cut a long one.
+
+use std::{convert::Infallible, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use kvtls_core::{
+    fair_queue::FairQueue,
+    naming,
+    problem::Reason,
+    resources::{Object, ObjectId},
+    text,
+};
+use kvtls_io::cluster::ApiError;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
+
+use crate::{queue::ReconcileQueue, writer::Writer};
+
+const MAX_NOTE: usize = 1024;
+/// Of each type. Past it the namespace with the most loses its oldest. A Warning that still stands is sent again later.
+const MAX_WAITING: usize = 10_000;
+const NAMESPACES_AT_ONCE: usize = 8;
+const ATTEMPTS: u32 = 3;
+
+/// One at a time for each namespace, in the order in which they happened.
+pub(crate) struct Events {
+    warnings: Mutex<FairQueue<Notice>>,
+    others: Mutex<FairQueue<Notice>>,
+    arrived: Notify,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        let queue = || Mutex::new(FairQueue::new(NAMESPACES_AT_ONCE, 1));
+        Self {
+            warnings: queue(),
+            others: queue(),
+            arrived: Notify::new(),
+        }
+    }
+}
+
+struct Notice {
+    id: ObjectId,
+    uid: Box<str>,
+    reason: Reason,
+    note: Box<str>,
+    at: Timestamp,
+}
+
+impl Events {
+    pub(crate) fn publish(&self, object: &Object, reason: Reason, note: &str) {
+        let note = text::shorten(&text::printable(note), MAX_NOTE).into();
+        if reason.is_warning() {
+            tracing::warn!(object = %object.id, %reason, "{note}");
+        } else if reason != Reason::TlsUpdated {
+            tracing::info!(object = %object.id, %reason, "{note}");
+        }
+        let mut waiting = if reason.is_warning() {
+            &self.warnings
+        } else {
+            &self.others
+        }
+        .lock();
+        waiting.push(
+            object.id.key.namespace(),
+            Notice {
+                id: object.id.clone(),
+                uid: object.uid.clone(),
+                reason,
+                note,
+                at: Timestamp::now(),
+            },
+        );
+        waiting.trim_to(MAX_WAITING);
+        self.arrived.notify_one();
+    }
+
+    /// Warnings go at once. The others wait until their namespace has no bulk work waiting.
+    pub(crate) async fn send(&self, writer: &Writer, queue: &ReconcileQueue) -> Infallible {
+        let mut sending = FuturesUnordered::new();
+        loop {
+            for (notices, waits) in [(&self.warnings, false), (&self.others, true)] {
+                let is_ready = |namespace: &str| !waits || !queue.has_backlog(namespace);
+                while let Some((namespace, notice)) = notices.lock().start_next(is_ready) {
+                    sending.push(async move {
+                        notice.send(writer).await;
+                        notices.lock().finish(&namespace);
+                    });
+                }
+            }
+            tokio::select! {
+                Some(()) = sending.next() => {}
+                () = self.arrived.notified() => {}
+                () = queue.caught_up.notified() => {}
+            }
+        }
+    }
+}
+
+impl Notice {
+    async fn send(&self, writer: &Writer) {
+        let event = self.event();
+        let action = format!("report {}: {}", self.reason, self.note);
+        for attempt in 1..=ATTEMPTS {
+            match writer.publish(&event, &self.id.key, &action).await {
+                Err(error) if error.is_stale() => return,
+                Err(error) if error.is_refusal() || attempt == ATTEMPTS => {
+                    return tracing::warn!(object = %self.id, "could not send an Event: {error}");
+                }
+                Err(ApiError::Throttled(wait)) => sleep(wait).await,
+                Err(_) => sleep(Duration::from_secs(attempt.into())).await,
+                Ok(_) => return,
+            }
+        }
+    }
+
+    fn event(&self) -> Event {
+        let ObjectId { kind, key } = &self.id;
+        let pod = std::env::var("HOSTNAME");
+        Event {
+            metadata: ObjectMeta {
+                name: Some(naming::fit(format!(
+                    "{}.{:x}",
+                    key.name(),
+                    self.at.as_nanosecond()
+                ))),
+                ..ObjectMeta::default()
+            },
+            regarding: Some(ObjectReference {
+                api_version: Some(kind.api_version().to_string()),
+                kind: Some(kind.name().into()),
+                namespace: Some(key.namespace().into()),
+                name: Some(key.name().into()),
+                uid: Some(self.uid.to_string()),
+                ..ObjectReference::default()
+            }),
+            type_: Some(
+                if self.reason.is_warning() {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+                .into(),
+            ),
+            reason: Some(self.reason.to_string()),
+            note: Some(self.note.to_string()),
+            action: Some("Reconcile".into()),
+            event_time: Some(MicroTime(self.at)),
+            reporting_controller: Some("kvtls".into()),
+            reporting_instance: Some(text::shorten(pod.as_deref().unwrap_or("kvtls"), 128)),
+            ..Event::default()
+        }
+    }
+}

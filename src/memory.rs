@@ -1,0 +1,86 @@
+//! What is kept about each object from one reconcile to the next.
+
+use std::collections::HashMap;
+
+use kvtls_core::{
+    decide::ObjectState,
+    resources::{Object, ObjectId},
+    status::ObjectMetrics,
+};
+use kvtls_io::revocation;
+use kvtls_keyvault::{CaSubscriptions, Subscriptions};
+use parking_lot::Mutex;
+
+use crate::telemetry::Metrics;
+
+#[derive(Default)]
+pub(crate) struct ObjectMemory {
+    uid: Box<str>,
+    pub state: ObjectState,
+    pub subscriptions: Subscriptions,
+    pub ca_subscriptions: Option<Box<CaSubscriptions>>,
+    pub list_subscriptions: revocation::Subscriptions,
+    /// The version that we last patched. While the cache still has it, our patch is on its way back.
+    pub patched: Option<Box<str>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Memories(Mutex<HashMap<ObjectId, Record>>);
+
+#[derive(Default)]
+struct Record {
+    /// `None` while a reconcile has it.
+    memory: Option<Box<ObjectMemory>>,
+    metrics: ObjectMetrics,
+}
+
+impl Memories {
+    /// An object that was deleted and made again starts afresh.
+    pub(crate) fn take(&self, object: &Object) -> Box<ObjectMemory> {
+        let kept = self
+            .0
+            .lock()
+            .entry(object.id.clone())
+            .or_default()
+            .memory
+            .take();
+        let kept = kept.filter(|memory| memory.uid == object.uid);
+        kept.unwrap_or_else(|| {
+            Box::new(ObjectMemory {
+                uid: object.uid.clone(),
+                ..ObjectMemory::default()
+            })
+        })
+    }
+
+    /// It is dropped if the object was deleted meanwhile, or is none of our business.
+    pub(crate) fn put_back(&self, id: &ObjectId, memory: Box<ObjectMemory>) {
+        let mut records = self.0.lock();
+        if !memory.state.is_needed() {
+            records.remove(id);
+        } else if let Some(record) = records.get_mut(id) {
+            record.memory = Some(memory);
+        }
+    }
+
+    pub(crate) fn set_metrics(&self, id: &ObjectId, metrics: ObjectMetrics) {
+        if let Some(record) = self.0.lock().get_mut(id)
+            && !matches!(metrics, ObjectMetrics::Unchanged)
+        {
+            record.metrics = metrics;
+        }
+    }
+
+    pub(crate) fn forget(&self, id: &ObjectId) {
+        self.0.lock().remove(id);
+    }
+
+    pub(crate) fn render(&self, metrics: &Metrics) -> String {
+        metrics.render(
+            self.0
+                .lock()
+                .iter()
+                .map(|(id, record)| (id, &record.metrics)),
+        )
+    }
+}

@@ -1,0 +1,176 @@
+//! Keeps the rollout record and the operator's memory of it in step, and wakes the objects that a command is about.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kube::runtime::{WatchStreamExt, watcher};
+use kvtls_core::{
+    key::Key,
+    resources::{ApiType, Kind, Untyped},
+    rollout::{Rollout, RolloutRecord, Rollouts, Sighting},
+};
+use kvtls_io::cluster::{ApiError, Write};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use crate::{Context, queue::Priority, watch::WATCH_SECONDS};
+
+const BETWEEN_WRITES: Duration = Duration::from_millis(500);
+/// In case the watch has missed something, or is not allowed.
+const LOOK_AGAIN: Duration = Duration::from_secs(30);
+
+pub(crate) struct Record {
+    key: Key,
+    known: Mutex<Rollouts>,
+    is_due: Notify,
+    /// The last that was logged, so that one which stands is logged once.
+    obstacle: Mutex<String>,
+}
+
+impl Record {
+    pub(crate) fn new(namespace: &str, lease: &str) -> Self {
+        Self {
+            key: Key::new(namespace, &RolloutRecord::name(lease)),
+            known: Mutex::default(),
+            is_due: Notify::new(),
+            obstacle: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn get(&self, certificate: &str) -> Result<Arc<Rollout>, String> {
+        self.known.lock().get(certificate)
+    }
+
+    pub(crate) fn note(&self, sighting: Sighting, ctx: &Context) {
+        let certificate = sighting.certificate.clone();
+        let is_a_verdict_due = self.known.lock().note(sighting);
+        if is_a_verdict_due {
+            wake(Some(vec![certificate]), ctx);
+        }
+        self.is_due.notify_one();
+    }
+
+    /// Before the first write, so that what was held before a restart or a restore stays held.
+    pub(crate) async fn load(&self, ctx: &Context) {
+        while let Err(error) = self.read(ctx).await {
+            self.log_once(format!(
+                "could not read the rollout record, and will try again: {error}"
+            ));
+            sleep(BETWEEN_WRITES).await;
+        }
+    }
+
+    pub(crate) async fn keep_up_to_date(&self, ctx: &Context) -> Infallible {
+        if !ctx.settings().secret_sync {
+            return std::future::pending().await;
+        }
+        let api = ctx
+            .cluster
+            .api::<Untyped>(ApiType::ConfigMap, self.key.namespace());
+        let config = watcher::Config::default()
+            .fields(&format!("metadata.name={}", self.key.name()))
+            .timeout(WATCH_SECONDS);
+        let changes = watcher(api, config)
+            .default_backoff()
+            .for_each(async |event| {
+                if event.is_ok() {
+                    self.is_due.notify_one();
+                }
+            });
+        let updates = async {
+            loop {
+                let _ = timeout(LOOK_AGAIN, self.is_due.notified()).await;
+                match self.update(ctx).await {
+                    Ok(()) => {}
+                    Err(error) if error.is_stale() => self.is_due.notify_one(),
+                    Err(error) => self.log_once(format!(
+                        "could not update the rollout record, and will try again: {error}"
+                    )),
+                }
+                sleep(BETWEEN_WRITES).await;
+            }
+        };
+        tokio::join!(changes, updates).1
+    }
+
+    async fn update(&self, ctx: &Context) -> Result<(), ApiError> {
+        self.read(ctx).await?;
+        let is_in_use =
+            |certificate: &str| ctx.caches.secrets.search(|index| index.has(certificate));
+        let update = self.known.lock().update(is_in_use);
+        let Some(update) = update.filter(|_| !ctx.settings().dry_run) else {
+            return Ok(());
+        };
+        if !self.known.lock().is_stored() {
+            let empty = Write::Apply(RolloutRecord::empty(self.key.name()));
+            self.write(empty, "create the rollout record", ctx).await?;
+            self.is_due.notify_one();
+            return Ok(());
+        }
+        let patch = Write::Merge(update.patch.clone());
+        let stored = self.write(patch, "update the rollout record", ctx).await?;
+        if let Ok(record) = RolloutRecord::read(stored.as_ref()) {
+            let changed = self.known.lock().note_written(update, record);
+            wake(Some(changed), ctx);
+        }
+        Ok(())
+    }
+
+    async fn read(&self, ctx: &Context) -> Result<(), ApiError> {
+        let record = match ctx.cluster.get(ApiType::ConfigMap, &self.key).await {
+            Ok(map) => RolloutRecord::read(map.as_ref()),
+            Err(error) if error.is_forbidden() => Err(format!(
+                "RBAC does not let kvtls read ConfigMap {}, as the chart's Role does",
+                self.key
+            )),
+            Err(error) => return Err(error),
+        };
+        let damaged = |record: &RolloutRecord| {
+            let key = kvtls_core::text::quoted(record.damaged.values().next()?);
+            Some(format!("it has a damaged entry, {key}"))
+        };
+        if let Some(cause) = record
+            .as_ref()
+            .map_or_else(|cause| Some(cause.clone()), damaged)
+        {
+            self.log_once(format!("the rollout record cannot be read: {cause}"));
+        }
+        let changed = self.known.lock().note_read(record);
+        wake(changed, ctx);
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        write: Write,
+        action: &str,
+        ctx: &Context,
+    ) -> Result<Option<Untyped>, ApiError> {
+        ctx.writer
+            .send(ApiType::ConfigMap, &self.key, write, action)
+            .await
+    }
+
+    fn log_once(&self, obstacle: String) {
+        let mut last = self.obstacle.lock();
+        if *last != obstacle {
+            tracing::warn!("{obstacle}");
+            *last = obstacle;
+        }
+    }
+}
+
+/// `None` stands for all certificates.
+fn wake(certificates: Option<Vec<String>>, ctx: &Context) {
+    let Some(certificates) = certificates else {
+        let all = ctx.caches.objects.select(&Kind::ALL, |_| true);
+        return ctx.queue.wake(all, Priority::Bulk);
+    };
+    for certificate in certificates {
+        ctx.queue
+            .wake(ctx.vaults.users_of(&certificate), Priority::Urgent);
+    }
+}
