@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use kvtls_core::{
+    api::{ApiType, Guarded, Untyped},
     decide::{
         ObjectState,
         write::{Applied, Method, Output, Step, Write, WriteOutcome, is_refusal},
     },
     key::Key,
-    resources::{ApiType, CertManagerCertificate, Guarded, Object, Untyped},
+    kinds::{CertManagerCertificate, Object},
 };
 use kvtls_io::cluster::{self, ApiError, Receipt};
 use serde_json::Value;

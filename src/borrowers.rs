@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kvtls_core::{
+    api::{Kind, ObjectId},
     key::Key,
-    resources::{Kind, Object, ObjectId},
+    kinds::Object,
 };
 
 /// By Secret. An object's references to its own Secrets, which are nearly all, take no room here.

@@ -7,10 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 use kvtls_core::{
+    api::{ApiType, ObjectId},
     key::Key,
-    resources::{
-        ApiType, BundleTarget, CertManagerCertificate, IngressClass, ObjectId, Secret,
-        ServiceAccount, UnopenedSecret,
+    kinds::{
+        BundleTarget, CertManagerCertificate, IngressClass, Secret, ServiceAccount, UnopenedSecret,
     },
     rollout::SecretIndex,
 };

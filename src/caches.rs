@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kvtls_core::{
     key::Key,
-    resources::{BundleTarget, CertManagerCertificate, IngressClass, Secret, ServiceAccount},
+    kinds::{BundleTarget, CertManagerCertificate, IngressClass, Secret, ServiceAccount},
 };
 use kvtls_keyvault::ServiceAccounts;
 use parking_lot::Mutex;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kvtls_core::resources::ObjectId;
+use kvtls_core::api::ObjectId;
 use kvtls_io::settings_file::SettingsFile;
 use kvtls_keyvault::fair_semaphore::FairSemaphore;
 use kvtls_x509::{CertInfo, Chain, Trust, Usage};

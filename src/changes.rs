@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use kvtls_core::{
+    api::{Kind, ObjectId},
     decide,
+    kinds::{CertManagerCertificate, IngressClass, Object, Secret, ServiceAccount},
     plan::Scope,
-    resources::{
-        CertManagerCertificate, IngressClass, Kind, Object, ObjectId, Secret, ServiceAccount,
-    },
 };
 
 use crate::{Context, hosts, lending, queue::Priority, sharers, store::Change, strays};
@@ -32,7 +31,7 @@ pub(crate) fn on_object_change(
         _ if priority == Priority::Urgent => ctx.queue.expedite(id),
         _ => {}
     }
-    if decide::cutover::tracks_erasures(id.kind, ctx.settings()) {
+    if decide::spec::cutover::tracks_erasures(id.kind, ctx.settings()) {
         note_erased_tls(ctx, id, old, new);
     }
     // The owner lends its Secret to a borrower, and may hold a version back for its sake.
@@ -76,7 +75,7 @@ fn note_erased_tls(ctx: &Context, id: &ObjectId, old: Option<&Object>, new: Opti
     let before = ctx.caches.relations.lock().erased.remove(id);
     if let (Some(old), Some(new)) = (old, new)
         && old.uid == new.uid
-        && let Some(erased) = decide::cutover::erased(old, new, before)
+        && let Some(erased) = decide::spec::cutover::erased(old, new, before)
         && ctx.plan(new).scope != Scope::Nothing
     {
         ctx.caches

@@ -1,9 +1,10 @@
 //! Carries out what was decided for the object itself: deletions, its patch, Events, and what to remember.
 
 use kvtls_core::{
+    api::ApiType,
     decide::{self, Decision, Event, ObjectPatch, Prune, requeue::Wake, write::is_patch_refusal},
+    kinds::Object,
     plan::Plan,
-    resources::{ApiType, Object},
 };
 use kvtls_io::cluster::{ApiError, Receipt, Write};
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use kvtls_core::{
+    api::ObjectId,
     key::Key,
+    kinds::Object,
     plan::{self, AccessPolicy, Plan, PlanInputs, Planner},
-    resources::{Object, ObjectId},
     settings::Settings,
 };
 use kvtls_io::{cluster::Cluster, revocation::Lists, settings_file::SettingsFile};

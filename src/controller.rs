@@ -5,8 +5,9 @@ use std::{future::ready, pin::pin, sync::Arc};
 use futures::StreamExt;
 use kube::runtime::{Config, Controller, controller, reflector::store::Writer, watcher::Event};
 use kvtls_core::{
+    api::{ApiType, Kind, ObjectId},
     key::Key,
-    resources::{ApiType, Kind, Object, ObjectId},
+    kinds::Object,
 };
 
 use crate::{

@@ -11,11 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use kvtls_core::{
-    fair_queue::FairQueue,
-    naming,
-    problem::Reason,
-    resources::{Object, ObjectId},
-    text,
+    api::ObjectId, fair_queue::FairQueue, kinds::Object, naming, stored::Reason, text,
 };
 use kvtls_io::cluster::ApiError;
 use parking_lot::Mutex;

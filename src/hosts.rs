@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvtls_core::{
+    api::{Kind, ObjectId},
     key::Key,
+    kinds::{Object, Secret},
     plan::{Neighbour, Plan, Proxy},
     problem::Problem,
-    resources::{Kind, Object, ObjectId, Secret, Versions},
+    stored::Versions,
 };
 use kvtls_io::cluster::ApiError;
 use kvtls_x509::{CertInfo, Usage};

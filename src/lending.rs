@@ -4,11 +4,13 @@
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use kvtls_core::{
-    decide::{cleanup::GRACE, sharing::Holder},
+    api::{ApiType, ObjectId},
+    decide::secret::{cleanup::GRACE, sharing::Holder},
     key::Key,
+    kinds::Object,
     naming,
     plan::Plan,
-    resources::{ApiType, Object, ObjectId, Ownership},
+    stored::Ownership,
 };
 use kvtls_io::cluster::ApiError;
 use tokio::time::{sleep, timeout};

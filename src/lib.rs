@@ -41,7 +41,7 @@ mod writer;
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use kvtls_core::resources::Kind;
+use kvtls_core::api::Kind;
 use kvtls_io::cluster::{ApiError, Cluster};
 use tokio::{
     net::TcpListener,

@@ -2,11 +2,7 @@
 
 use std::collections::HashMap;
 
-use kvtls_core::{
-    decide::ObjectState,
-    resources::{Object, ObjectId},
-    status::ObjectMetrics,
-};
+use kvtls_core::{api::ObjectId, decide::ObjectState, kinds::Object, status::ObjectMetrics};
 use kvtls_io::revocation;
 use kvtls_keyvault::{CaSubscriptions, Subscriptions};
 use parking_lot::Mutex;

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
 use kvtls_core::{
-    resources::{Kind, Object, ObjectId},
+    api::{Kind, ObjectId},
+    kinds::Object,
     settings::Settings,
 };
 

@@ -4,15 +4,17 @@ use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use kvtls_core::{
+    api::ApiType,
     decide::{
         self, Candidate, IssuerSlot, Now, Observed, ObservedBundle, ObservedSecret, ObservedSlot,
         OutgoingSecret, Owned, RivalCertificates, VaultSlot,
     },
     key::Key,
+    kinds::{BundleTarget, Object, Secret},
     naming,
     plan::{Neighbour, Plan, Proxy, Slot},
-    resources::{ApiType, BundleTarget, Object, Ownership, Secret, Versions},
     source::{CertificateUri, Source},
+    stored::{Ownership, Versions},
 };
 use kvtls_io::cluster::ApiError;
 use kvtls_keyvault::KeptVersion;
@@ -51,7 +53,7 @@ pub(crate) async fn observe<'a>(
     let _ending = memory
         .subscriptions
         .follow_plan(&ctx.subscriber(object), plan);
-    for (name, places) in decide::cutover::secrets_to_compare(object, plan, ctx.settings()) {
+    for (name, places) in decide::spec::cutover::secrets_to_compare(object, plan, ctx.settings()) {
         let stored = observer.cached_or_live(&ctx.caches.secrets, name).await?;
         let info = observer.info_of(stored).await;
         observed
@@ -169,7 +171,7 @@ impl Observer<'_> {
         // Asked of the API server, since the owner may be another instance's.
         if let Some(owner) = stored
             .as_ref()
-            .and_then(|stored| decide::claim::former_owner(object, stored))
+            .and_then(|stored| decide::secret::claim::former_owner(object, stored))
         {
             found.is_orphaned = !ctx
                 .cluster
@@ -202,7 +204,7 @@ impl Observer<'_> {
             decide::secret::awaits_cutover(self.object, name, found, self.ctx.settings());
         let ask =
             |info: &CertInfo| lists.ask(info, &self.object.id, &mut memory.list_subscriptions);
-        decide::revocation::mark(found, &versions, is_replacing, self.now, ask);
+        decide::secret::revocation::mark(found, &versions, is_replacing, self.now, ask);
     }
 
     async fn predecessor(

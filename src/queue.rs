@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kvtls_core::{fair_queue::FairQueue, resources::ObjectId};
+use kvtls_core::{api::ObjectId, fair_queue::FairQueue};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -282,7 +282,7 @@ impl Lane {
 mod tests {
     use std::sync::mpsc::{Receiver, channel};
 
-    use kvtls_core::{key::Key, resources::Kind};
+    use kvtls_core::{api::Kind, key::Key};
 
     use super::*;
 

@@ -14,7 +14,7 @@ use kvtls_core::{
         self,
         requeue::{self, Wake},
     },
-    resources::Object,
+    kinds::Object,
 };
 use kvtls_io::cluster::{ApiError, with_jitter};
 use tokio::time::timeout;
@@ -43,7 +43,7 @@ async fn reconcile(
         memory.ca_subscriptions = None;
         let owned = observe::owned(object, ctx);
         // In case a borrower came while no replica led.
-        let outputs = decide::lending::outputs(object, &plan, &owned, &[]);
+        let outputs = decide::secret::lending::outputs(object, &plan, &owned, &[]);
         apply(outputs, object, &memory.state, ctx).await.1?;
         let decision = decide::deletion(object, &owned, &memory.state);
         return commit(decision, object, &plan, memory, ctx).await;

@@ -8,8 +8,9 @@ use std::{
 
 use kube::api::ListParams;
 use kvtls_core::{
+    api::{ApiType, Guarded, Kind, Untyped},
     key::Key,
-    resources::{ApiType, Guarded, Kind, Mention, Object, Untyped},
+    kinds::{Mention, Object},
     settings::Settings,
     weak_map::WeakMap,
 };

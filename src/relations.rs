@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use kvtls_core::{
+    api::{Kind, ObjectId},
     decide::ErasedTls,
+    kinds::Object,
     plan::HostIndex,
-    resources::{Kind, Object, ObjectId},
 };
 
 use crate::borrowers::Borrowers;

@@ -5,9 +5,10 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
 use kvtls_core::{
+    api::{ApiType, Kind, Untyped},
     key::Key,
-    resources::{ApiType, Kind, Untyped},
-    rollout::{Rollout, RolloutRecord, Rollouts, Sighting},
+    rollout::{Rollouts, Sighting},
+    stored::{Rollout, RolloutRecord},
 };
 use kvtls_io::cluster::{ApiError, Write};
 use parking_lot::Mutex;

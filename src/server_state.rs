@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use kvtls_core::resources::ApiType;
+use kvtls_core::api::ApiType;
 use kvtls_io::cluster::Cluster;
 use tokio::{
     sync::{Mutex, watch},

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use kvtls_core::{
     annotations::{SERVICE_ACCOUNT, URI},
-    decide::sharing::{self, Claim, Holder, Sharing},
+    api::{ApiType, ObjectId},
+    decide::secret::sharing::{self, Claim, Holder, Sharing},
     key::Key,
+    kinds::{Object, Secret},
     plan::Slot,
-    resources::{ApiType, Object, ObjectId, Secret},
 };
 use kvtls_io::cluster::ApiError;
 

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use kvtls_core::{key::Key, resources::ObjectId};
+use kvtls_core::{api::ObjectId, key::Key};
 use parking_lot::Mutex;
 
 use crate::{
@@ -275,7 +275,7 @@ impl<T: Cached> State<T> {
 
 #[cfg(test)]
 mod tests {
-    use kvtls_core::resources::ApiType;
+    use kvtls_core::api::ApiType;
 
     use super::*;
     use crate::cached::Plain;

@@ -6,8 +6,9 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use kube::api::ListParams;
 use kvtls_core::{
     annotations,
+    api::{ApiType, Kind, Metadata, ObjectId, Untyped},
     backoff::Backoff,
-    resources::{ApiType, Kind, Metadata, Object, ObjectId, Untyped},
+    kinds::Object,
 };
 use kvtls_io::cluster::{ApiError, Receipt, Write};
 use kvtls_keyvault::fair_semaphore::FairSemaphore;

@@ -11,9 +11,10 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use kvtls_core::{
+    api::{ApiType, Guarded, Kind},
     backoff::Backoff,
     key::Key,
-    resources::{ApiType, Guarded, Kind, ownership},
+    kinds::ownership,
     settings::{Settings, UseIngressTls},
 };
 use kvtls_io::cluster::{ApiError, PAGE_SIZE};

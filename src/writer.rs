@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::events::v1::Event;
 use kube::{Api, api::PostParams};
-use kvtls_core::{key::Key, resources::ApiType};
+use kvtls_core::{api::ApiType, key::Key};
 use kvtls_io::cluster::{ApiError, Cluster, Write};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;

@@ -7,7 +7,7 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
-use kvtls_core::{key::Key, resources::FIELD_MANAGER, settings::Settings};
+use kvtls_core::{api::FIELD_MANAGER, key::Key, settings::Settings};
 use kvtls_io::cluster::{ApiError, Cluster};
 
 /// The tests of the election have one in memory.

@@ -15,13 +15,14 @@ use std::{
 use futures::future::join_all;
 use jiff::Timestamp;
 use kvtls_core::{
+    api::{Kind, ObjectId},
     decide::{
         ProbeResult,
-        handshakes::{self, UnexpectedCertificate},
+        probe::handshakes::{self, UnexpectedCertificate},
     },
+    kinds::Object,
     plan::{Plan, Proxy},
     problem::ServedInstead,
-    resources::{Kind, Object, ObjectId},
     settings::Probe,
 };
 use kvtls_io::handshake::{self, HandshakeError};

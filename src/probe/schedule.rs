@@ -8,11 +8,11 @@ use std::{
 };
 
 use kvtls_core::{
-    decide::{ProbeResult, streak::Streak},
+    api::ObjectId,
+    decide::{ProbeResult, probe::streak::Streak},
     key::Key,
     plan::Proxy,
     problem::{HostProblem, Problem, ServedInstead},
-    resources::ObjectId,
 };
 use kvtls_x509::Chain;
 
@@ -252,7 +252,7 @@ impl Host {
 
 #[cfg(test)]
 mod tests {
-    use kvtls_core::resources::Kind;
+    use kvtls_core::api::Kind;
     use testbed::pki::Leaf;
 
     use super::*;

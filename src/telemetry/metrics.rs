@@ -4,10 +4,10 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use jiff::Timestamp;
 use kvtls_core::{
-    health::Verdict,
-    resources::{Kind, ObjectId},
+    api::{Kind, ObjectId},
     source::CertificateUri,
-    status::{ObjectMetrics, RotationState},
+    status::ObjectMetrics,
+    stored::{RotationState, Verdict},
 };
 use kvtls_io::revocation;
 use kvtls_keyvault::{RequestCounter, RequestMetrics};

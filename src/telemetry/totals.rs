@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use kvtls_core::{
-    health::Verdict,
-    resources::{Kind, ObjectId},
+    api::{Kind, ObjectId},
     status::{Life, ObjectMetrics},
+    stored::Verdict,
 };
 
 #[derive(Default)]

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use kvtls_core::{
+    api::{Kind, ObjectId},
     key::Key,
-    resources::{Kind, ObjectId},
     settings,
 };
 use kvtls_io::revocation::{Lists, Subscriptions};

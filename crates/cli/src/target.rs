@@ -2,10 +2,11 @@
 
 use clap::Args;
 use kvtls_core::{
+    api::{ApiType, Kind, ObjectId, Untyped},
     key::Key,
+    kinds::Object,
     naming,
     problem::Problem,
-    resources::{ApiType, Kind, Object, ObjectId, Untyped},
     source::CertificateUri,
     text::quoted,
 };

@@ -1,27 +1,36 @@
 //! Every decision that kvtls makes, as functions of plain values.
 //!
 //! ```text
-//! resources -> plan -> decide -> writes, status, Events
+//! kinds -> plan -> decide -> writes, status, Events
 //! ```
 //!
 //! This crate is internal to kvtls, and its API may change in any release. It has no client, and takes the time as an
-//! argument. To read it, start at [`decide`].
+//! argument. To read it, start at [`decide`]. Each group below uses only those above it.
 
-pub mod annotations;
 pub mod backoff;
-pub mod decide;
 pub mod fair_queue;
 pub mod finalizer;
 pub mod fingerprint;
-pub mod health;
 pub mod key;
-pub mod naming;
-pub mod plan;
-pub mod problem;
-pub mod resources;
-pub mod rollout;
-pub mod settings;
-pub mod source;
-pub mod status;
 pub mod text;
+
+pub mod naming;
 pub mod weak_map;
+
+pub mod annotations;
+pub mod source;
+
+pub mod api;
+
+pub mod stored;
+
+pub mod kinds;
+pub mod settings;
+
+pub mod problem;
+
+pub mod plan;
+pub mod rollout;
+pub mod status;
+
+pub mod decide;

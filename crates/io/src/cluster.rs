@@ -21,9 +21,10 @@ use kube::{
     core::{ListMeta, Request as Path, Status, request},
 };
 use kvtls_core::{
+    api::{ApiType, FIELD_MANAGER, Guarded, Kind, Untyped},
     key::Key,
+    kinds::{self, Object},
     problem::VaultFailure,
-    resources::{self, ApiType, FIELD_MANAGER, Guarded, Kind, Object, Untyped},
     text,
 };
 use kvtls_keyvault::AccountTokens;
@@ -76,7 +77,7 @@ pub enum Write {
 
 impl Write {
     /// This edit to a managed object, on condition that it is still as it was read.
-    pub fn edit(edit: resources::Patch, object: &Object) -> Self {
+    pub fn edit(edit: kinds::Patch, object: &Object) -> Self {
         if edit.is_for_the_status() {
             Self::Status(edit.against(object))
         } else {

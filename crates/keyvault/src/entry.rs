@@ -8,10 +8,10 @@ use std::{
 
 use jiff::Timestamp;
 use kvtls_core::{
+    api::ObjectId,
     backoff::Backoff,
     fingerprint::fingerprint,
     problem::{Problem, VaultProblem},
-    resources::ObjectId,
     source::CertificateUri,
 };
 use kvtls_x509::{Unusable, Version};

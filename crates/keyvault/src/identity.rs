@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kvtls_core::resources::ServiceAccount;
+use kvtls_core::kinds::ServiceAccount;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {

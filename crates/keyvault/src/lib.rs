@@ -39,9 +39,9 @@ use reader::Reader;
 pub use sign_in::{SetupError, has_an_identity};
 
 use kvtls_core::{
+    api::ObjectId,
     decide::ListedVersion,
     problem::{VaultFailure, VaultProblem},
-    resources::ObjectId,
     settings::Settings,
     source::CertificateUri,
     weak_map::WeakMap,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kvtls_core::{key::Key, problem::VaultFailure, resources::ServiceAccount};
+use kvtls_core::{key::Key, kinds::ServiceAccount, problem::VaultFailure};
 
 /// Those that the cluster has now.
 pub trait ServiceAccounts: Sync {

@@ -15,8 +15,8 @@ use azure_identity::{
 };
 use kvtls_core::{
     key::Key,
+    kinds::ServiceAccount,
     problem::VaultFailure,
-    resources::ServiceAccount,
     settings::{Cloud, Settings},
     text,
 };
@@ -256,7 +256,10 @@ impl SignIn {
         &self,
         account: &ServiceAccount,
     ) -> Result<Arc<Credential>, VaultFailure> {
-        let (client_id, tenant_id) = account.ids(variable("AZURE_TENANT_ID").as_deref())?;
+        let ids = account.ids(variable("AZURE_TENANT_ID").as_deref());
+        let (client_id, tenant_id) = ids.map_err(|annotation| {
+            VaultFailure::UnannotatedServiceAccount(account.key.name().to_owned(), annotation)
+        })?;
         let assertion = AccountToken {
             tokens: self.tokens.clone(),
             account: account.key.clone(),

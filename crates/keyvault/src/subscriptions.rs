@@ -6,9 +6,9 @@ use kvtls_core::{
     annotations,
     decide::{self, ListedVersion, VaultFollowUp, requeue::Wake},
     fingerprint::fingerprint,
+    kinds::Object,
     plan::{AccessPolicy, Plan, Slot},
     problem::{Problem, VaultFailure, VaultProblem},
-    resources::Object,
     source::CertificateUri,
 };
 use kvtls_x509::Version;

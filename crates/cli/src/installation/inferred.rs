@@ -3,11 +3,11 @@
 
 use kvtls_core::{
     annotations,
-    health::Health,
+    kinds::{ClassRef, Object},
     plan::{Plan, PlanInputs, Planner},
-    resources::{ClassRef, Object},
     settings::Settings,
     source::{CertificateUri, Source},
+    stored::Health,
 };
 
 /// `None` when there are no marks, or they are from before its class changed.

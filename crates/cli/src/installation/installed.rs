@@ -4,11 +4,12 @@ use std::{path::Path, sync::Arc};
 
 use kube::api::ListParams;
 use kvtls_core::{
-    health::Verdict,
+    api::{ApiType, Kind, Untyped},
+    kinds::{IngressClass, Object},
     plan::{AccessPolicy, Plan, PlanInputs, Planner, Scope},
-    resources::{ApiType, IngressClass, Kind, Object, Untyped},
     settings::Settings,
     status::Report,
+    stored::Verdict,
 };
 use kvtls_io::{cluster::Cluster, settings_file::FromFile};
 use kvtls_x509::Trust;

@@ -1,6 +1,6 @@
 //! Where an object's controller says that it is served.
 
-use kvtls_core::{resources::Untyped, source::Address};
+use kvtls_core::{api::Untyped, source::Address};
 
 /// From the status of an Ingress or a Gateway. They have no port.
 pub(super) fn of(stored: &Untyped) -> Vec<Address> {

@@ -1,6 +1,6 @@
 //! What RBAC keeps out of an inventory.
 
-use kvtls_core::resources::ApiType;
+use kvtls_core::api::ApiType;
 use kvtls_io::cluster::{ApiError, Cluster, FORBIDDEN};
 
 use super::Reach;

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use kvtls_core::{
+    api::ObjectId,
     key::Key,
+    kinds::Object,
     plan::{HostIndex, Neighbour, Plan, Proxy},
     problem::Problem,
-    resources::{Object, ObjectId, Versions},
+    stored::Versions,
 };
 
 use super::Inventory;

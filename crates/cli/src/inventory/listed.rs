@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kvtls_core::{
     annotations,
+    api::{Kind, Untyped},
+    kinds::{Object, misspelt_keys},
     plan::{Plan, Scope},
-    resources::{Kind, Object, Untyped, misspelt_keys},
     source::Address,
     status::Report,
 };

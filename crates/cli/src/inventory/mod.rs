@@ -15,10 +15,9 @@ use std::{
 
 use kube::{api::ListParams, core::Selector};
 use kvtls_core::{
+    api::{ApiType, Guarded, Kind, ObjectId, Untyped},
     key::Key,
-    resources::{
-        ApiType, CertManagerCertificate, Guarded, Kind, Object, ObjectId, Untyped, ownership,
-    },
+    kinds::{CertManagerCertificate, Object, ownership},
 };
 use kvtls_io::cluster::Cluster;
 use tokio::sync::OnceCell;

@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kvtls_core::{
     annotations,
+    api::{Metadata, ObjectId},
     key::Key,
-    resources::{Metadata, ObjectId, Ownership, Versions},
     rollout::steps::Subject,
     source::CertificateUri,
-    status::{Contents, Entry, Report, RotationState},
+    status::Report,
+    stored::{Contents, Entry, Ownership, RotationState, Versions},
 };
 
 use super::Listed;

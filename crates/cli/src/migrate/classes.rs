@@ -6,7 +6,8 @@ use clap::Args;
 use kube::api::ListParams;
 use kvtls_core::{
     annotations,
-    resources::{ApiType, ClassRef, IngressClass, Kind, Object},
+    api::{ApiType, Kind},
+    kinds::{ClassRef, IngressClass, Object},
 };
 use kvtls_io::cluster::Cluster;
 use wildmatch::WildMatch;

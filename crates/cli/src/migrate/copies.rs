@@ -4,9 +4,11 @@ use jiff::Timestamp;
 use kube::api::ListParams;
 use kvtls_core::{
     annotations as key,
+    api::{ApiType, Metadata, Untyped},
     key::Key,
+    kinds::UnopenedSecret,
     naming,
-    resources::{ApiType, Metadata, Ownership, UnopenedSecret, Untyped},
+    stored::Ownership,
     text::quoted,
 };
 use kvtls_io::cluster::{ApiError, Cluster, Receipt, Write};
@@ -26,7 +28,7 @@ pub(crate) struct Copy {
 /// A whole Secret. It has no `Debug`, since it has the key.
 pub(crate) struct WholeSecret {
     pub metadata: Metadata,
-    pub opened: kvtls_core::resources::Secret,
+    pub opened: kvtls_core::kinds::Secret,
     data: Value,
 }
 

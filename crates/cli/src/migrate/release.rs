@@ -11,11 +11,11 @@ use futures::{StreamExt, stream};
 use kube::{api::ListParams, core::Selector};
 use kvtls_core::{
     annotations,
+    api::{ApiType, Guarded, Kind, Untyped},
     key::Key,
-    naming,
-    resources::{ApiType, Guarded, Kind, Object, Patch, Untyped},
-    rollout::RolloutRecord,
-    settings,
+    kinds::{Object, Patch},
+    naming, settings,
+    stored::RolloutRecord,
     text::quoted,
 };
 use kvtls_io::cluster::{ApiError, Cluster, Receipt, Write};

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use kvtls_core::resources::crd;
+use kvtls_core::stored::crd;
 
 use crate::{Exit, output};
 

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use kvtls_core::{
-    health::{Health, Issuance, Verdict},
-    resources::{Kind, Object},
+    api::Kind,
+    kinds::{Issuance, Object},
+    stored::{Health, Verdict},
 };
 use serde::Deserialize;
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use kvtls_core::{
-    resources::Metadata,
+    api::Metadata,
     text::{self, quoted},
 };
 use kvtls_io::file;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kvtls_core::{problem::Reason, settings::Settings};
+use kvtls_core::{settings::Settings, stored::Reason};
 
 use super::{
     input,

@@ -10,7 +10,7 @@ use std::{
 
 use clap::ValueEnum;
 use jiff::Timestamp;
-use kvtls_core::{health::Verdict, text};
+use kvtls_core::{stored::Verdict, text};
 
 use crate::Failure;
 

@@ -4,8 +4,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 use kvtls_core::{
-    rollout::{Action, Command, RolloutRecord, steps::abbreviated},
+    rollout::steps::abbreviated,
     source::CertificateUri,
+    stored::{Action, Command, RolloutRecord},
 };
 use serde::Serialize;
 

@@ -5,11 +5,9 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use clap::Args;
 use jiff::Timestamp;
 use kvtls_core::{
-    rollout::{
-        Action, Command, Proposal,
-        steps::{Order, abbreviated},
-    },
+    rollout::steps::{Order, abbreviated},
     settings,
+    stored::{Action, Command, Proposal},
     text::listed,
 };
 

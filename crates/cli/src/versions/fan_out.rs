@@ -8,13 +8,10 @@ use std::{
 
 use futures::{StreamExt, stream};
 use kvtls_core::{
-    health::Verdict,
+    api::ApiType,
     key::Key,
-    resources::ApiType,
-    rollout::{
-        Command,
-        steps::{self, Request, Step, abbreviated},
-    },
+    rollout::steps::{self, Request, Step, abbreviated},
+    stored::{Command, Verdict},
 };
 use kvtls_io::cluster::{Receipt, Write};
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kvtls_core::{
     annotations,
-    resources::{ApiType, ObjectId},
+    api::{ApiType, ObjectId},
 };
 use kvtls_io::cluster::{Cluster, Receipt, Write};
 use serde_json::json;

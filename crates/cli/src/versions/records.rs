@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use kvtls_core::{
+    api::{ApiType, Untyped},
     key::Key,
-    resources::{ApiType, Untyped},
-    rollout::{Command, Progress, Proposal, RolloutRecord},
+    stored::{Command, Progress, Proposal, RolloutRecord},
     text::{self, listed, quoted},
 };
 use kvtls_io::cluster::{ApiError, Cluster, Receipt, Write};

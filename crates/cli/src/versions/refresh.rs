@@ -7,10 +7,10 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
     annotations,
-    health::Verdict,
-    resources::{ApiType, Kind},
+    api::{ApiType, Kind},
     settings,
     status::Report,
+    stored::Verdict,
 };
 use kvtls_io::cluster::{Receipt, Write};
 use serde_json::json;

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use kvtls_core::{
-    health::Verdict,
-    rollout::{Action, Command, steps::Request},
+    rollout::steps::Request,
     source::CertificateUri,
-    status::Contents,
+    stored::{Action, Command, Contents, Verdict},
     text::quoted,
 };
 
@@ -126,8 +125,8 @@ mod tests {
 
     use kvtls_core::{
         annotations,
-        health::Health,
-        status::{self, Record, Report, RotationState},
+        status::Report,
+        stored::{Health, Record, RotationState},
     };
     use serde_json::json;
 
@@ -171,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_pin_is_followed_once_the_secret_and_the_record_both_say_so() {
-        let report = |entries: Vec<status::Entry>, is_partial| {
+        let report = |entries: Vec<kvtls_core::stored::Entry>, is_partial| {
             let record = Record {
                 secrets: entries,
                 ..Record::default()
@@ -183,11 +182,11 @@ mod tests {
             }))
         };
         let pinned = |name: &str, not_followed: Option<char>| {
-            vec![status::Entry {
+            vec![kvtls_core::stored::Entry {
                 name: name.to_owned(),
                 rotation: Some(RotationState::Pinned),
                 not_followed: not_followed.map(id),
-                ..status::Entry::default()
+                ..kvtls_core::stored::Entry::default()
             }]
         };
         for (holds, report, expected) in [

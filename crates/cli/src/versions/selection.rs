@@ -2,8 +2,8 @@
 
 use clap::Args;
 use kvtls_core::{
+    api::{Kind, ObjectId},
     key::Key,
-    resources::{Kind, ObjectId},
     source::CertificateUri,
     text::quoted,
 };

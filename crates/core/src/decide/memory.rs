@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{events::SentWarning, refusals::Tracked, write_backoff::WriteBackoff};
+use super::{
+    report::{events::SentWarning, refusals::Tracked},
+    write::write_backoff::WriteBackoff,
+};
 use crate::{
-    backoff::Backoff,
-    plan::Scope,
-    problem::Problem,
-    resources::{SourcedBundle, Versions},
+    backoff::Backoff, kinds::SourcedBundle, plan::Scope, problem::Problem, stored::Versions,
 };
 
 #[derive(Clone, Debug, Default)]

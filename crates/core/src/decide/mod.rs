@@ -4,61 +4,49 @@
 //! [`outputs`] says what to write to each Secret and Certificate, and [`object`] what follows for the object itself.
 
 mod bundle;
-mod bundle_status;
-mod certificate;
-pub mod claim;
-pub mod cleanup;
-mod conflicts;
-pub mod cutover;
-mod events;
-pub mod handshakes;
-mod leftovers;
-pub mod lending;
+mod issuer;
 mod memory;
 mod observed;
-mod outcome;
-mod patch;
-mod refusals;
+pub mod probe;
+mod report;
 pub mod requeue;
-mod resource_status;
-pub mod revocation;
-mod rival_certificates;
 #[cfg(test)]
 mod scene;
 pub mod secret;
-mod secret_events;
-mod secret_status;
-pub mod sharing;
-pub mod streak;
-mod verdict;
+pub mod spec;
 mod version;
 pub mod write;
-mod write_backoff;
 
 use std::time::Duration;
 
-pub use cleanup::Prune;
-pub use events::Event;
+use bundle::bundle_status;
+use issuer::{certificate, rival_certificates};
 pub use memory::ObjectState;
 pub use observed::{
     CaSource, ErasedTls, IssuerSlot, ListedVersion, Now, Observed, ObservedBundle, ObservedSecret,
     ObservedSlot, OutgoingSecret, Owned, ProbeResult, RivalCertificates, VaultSlot,
 };
-use outcome::Outcome;
-pub use outcome::VaultFollowUp;
-pub use patch::ObjectPatch;
+pub use report::events::Event;
+use report::{conflicts, events, refusals, resource_status, verdict};
 use requeue::Wake;
-use secret_status::VaultSecret;
+pub use secret::cleanup::Prune;
+use secret::secret_status::VaultSecret;
+use secret::{cleanup, lending};
+pub use spec::patch::ObjectPatch;
+use spec::{cutover, patch};
 pub use version::{Candidate, Reads};
+use write::outcome::Outcome;
+pub use write::outcome::VaultFollowUp;
 use write::{Applied, Output, WriteOutcome};
 
 use crate::{
-    health::{Health, Verdict},
+    api::ApiType,
+    kinds::Object,
     naming,
     plan::{Plan, Scope},
     problem::Problem,
-    resources::{ApiType, Object},
     status::{ObjectMetrics, Rotation, SecretStatus, Serving},
+    stored::{Health, Verdict},
 };
 
 /// How long the spec waits for the vault's first answer, so that it usually points at a Secret that exists.

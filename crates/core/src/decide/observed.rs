@@ -5,17 +5,19 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use jiff::Timestamp;
 use kvtls_x509::{CaVersion, CertInfo, Host, hold::Borrower};
 
-use super::{Candidate, ObjectState, revocation::Revocations, sharing::Sharing};
+use super::{
+    Candidate, ObjectState,
+    secret::{revocation::Revocations, sharing::Sharing},
+};
 use crate::{
+    api::{ApiType, ObjectId},
     key::Key,
+    kinds::{BundleTarget, CertManagerCertificate, Secret, Tls},
     plan::Neighbour,
     problem::{Problem, VaultFailure},
-    resources::{
-        ApiType, BundleTarget, CertManagerCertificate, ObjectId, Ownership, Secret, Tls, Versions,
-    },
-    rollout::Rollout,
     settings::Settings,
     source::CertificateUri,
+    stored::{Ownership, Rollout, Versions},
 };
 
 /// One reading of both clocks. Certificates go by the first, and waits by the second.

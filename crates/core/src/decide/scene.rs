@@ -14,13 +14,14 @@ use testbed::{
 
 use super::{write::*, *};
 use crate::{
-    health::Verdict,
+    api::ObjectId,
+    kinds::{BundleTarget, CertManagerCertificate, Secret, UnopenedSecret},
     plan::{PlanInputs, Planner},
     problem::{VaultFailure, VaultProblem},
-    resources::{BundleTarget, CertManagerCertificate, ObjectId, Secret, UnopenedSecret},
-    rollout::{RolloutRecord, Rollouts},
+    rollout::Rollouts,
     settings::Settings,
     source::{CertificateUri, Source},
+    stored::{RolloutRecord, Verdict},
 };
 
 pub(super) const HOST: &str = "shop.example.com";

@@ -1,9 +1,7 @@
 //! Who may have which certificate. Every way of naming one passes here, before any fetch or cache read.
 
 use super::AccessPolicy;
-use crate::{
-    naming, problem::Problem, resources::Object, settings::Settings, source::CertificateUri,
-};
+use crate::{kinds::Object, naming, problem::Problem, settings::Settings, source::CertificateUri};
 
 pub(super) struct AccessCheck<'a> {
     pub object: &'a Object,

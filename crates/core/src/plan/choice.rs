@@ -5,9 +5,10 @@ use std::{cell::OnceCell, fmt};
 use super::{AccessCheck, PlanInputs, Planner, Scope};
 use crate::{
     annotations::{self as key, Annotations},
+    api::Kind,
+    kinds::{Listener, Object, Place},
     naming,
     problem::Problem,
-    resources::{Kind, Listener, Object, Place},
     settings::UseIngressTls,
     source::{CertificateUri, Issuer, IssuerName, Source, Suffixes},
 };

@@ -6,7 +6,8 @@ use wildmatch::WildMatch;
 
 use super::PlanInputs;
 use crate::{
-    resources::{ClassRef, Kind, Object},
+    api::Kind,
+    kinds::{ClassRef, Object},
     settings::Settings,
     text::quoted,
 };

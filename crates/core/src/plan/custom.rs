@@ -2,10 +2,11 @@
 
 use super::{AccessCheck, MAX_SOURCES, MessageScope, Plan, Scope, Slot, Why};
 use crate::{
+    kinds::{Custom, CustomSpec},
     naming,
     problem::{CustomProblem, Problem},
-    resources::{Custom, CustomSpec, crd::CertificateSpec},
     source::{CertificateUri, Source},
+    stored::crd::CertificateSpec,
 };
 
 /// The key pair, `ca.crt` and the template stand alone, so a mistake in one stops only that one.

@@ -12,12 +12,14 @@ use kvtls_x509::Host;
 
 use super::{Plan, Slot};
 use crate::{
+    api::{Kind, ObjectId},
     fingerprint::fingerprint,
     key::Key,
+    kinds::Object,
     naming,
     problem::{Disagreement, HostProblem, Problem},
-    resources::{Kind, Object, ObjectId, Versions},
     source::{CertificateUri, Source},
+    stored::Versions,
 };
 
 const MAX_WARNINGS: usize = 5;

@@ -28,11 +28,14 @@ pub use rivals::holder_of;
 use kvtls_x509::Host;
 
 use crate::{
-    annotations, naming,
-    problem::{Problem, Reason},
-    resources::{AllowedSets, IngressClass, Kind, Leftover, Listener, Object, Place, Tls},
+    annotations,
+    api::Kind,
+    kinds::{AllowedSets, IngressClass, Leftover, Listener, Object, Place, Tls},
+    naming,
+    problem::Problem,
     settings::Settings,
     source::{CertificateUri, PairError, Source},
+    stored::Reason,
 };
 
 const MAX_SOURCES: usize = 100;

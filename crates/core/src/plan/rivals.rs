@@ -2,10 +2,7 @@
 
 use std::borrow::Borrow;
 
-use crate::{
-    naming,
-    resources::{Object, ObjectId},
-};
+use crate::{api::ObjectId, kinds::Object, naming};
 
 /// Another object with a better claim to `secret`: one that points at it already, else an older one.
 ///

@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use kvtls_x509::hold::Objection;
 
-use super::Reason;
-use crate::{annotations as key, text::quoted};
+use crate::{annotations as key, stored::Reason, text::quoted};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CertManagerProblem {

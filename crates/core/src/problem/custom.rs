@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use kvtls_x509::{Finding, Omission, Unfit, hold::Objection};
 
-use super::{Problem, Reason};
-use crate::{source::UriError, text::quoted};
+use super::Problem;
+use crate::{source::UriError, stored::Reason, text::quoted};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CustomProblem {

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::Reason;
 use crate::{
     key::Key,
-    resources::{RefusalCause, Tls},
+    kinds::{RefusalCause, Tls},
+    stored::Reason,
     text::quoted,
 };
 

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 
 use kvtls_x509::Host;
 
-use super::Reason;
-use crate::text::{listed, quoted};
+use crate::{
+    stored::Reason,
+    text::{listed, quoted},
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum HostProblem {

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use kvtls_x509::{Host, crl::Revocation};
 
-use super::{Problem, Reason};
+use super::Problem;
 use crate::{
     annotations as key,
-    rollout::Command,
+    stored::{Command, Reason},
     text::{listed, quoted},
 };
 

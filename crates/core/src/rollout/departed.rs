@@ -7,7 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{key::Key, resources::Versions};
+use crate::{key::Key, stored::Versions};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
 const MAX_PER_NAMESPACE: usize = 200;

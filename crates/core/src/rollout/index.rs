@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::departed::{Departed, Departure};
-use crate::{key::Key, resources::Versions, source::CertificateUri};
+use crate::{key::Key, source::CertificateUri, stored::Versions};
 
 /// Anyone who can write a Secret can add to the index, so a lookup returns only so many.
 const MAX_NEIGHBOURS: usize = 16;

@@ -7,15 +7,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Action, ClusterCommand, Known, Rollout, RolloutRecord, Verdict};
-use crate::text::quoted;
+use crate::{
+    stored::{Action, ClusterCommand, Known, ProposalVerdict, Rollout, RolloutRecord},
+    text::quoted,
+};
 
 pub struct Rollouts {
     /// As it was last read or written. The error says why it never has been.
     record: Result<RolloutRecord, String>,
     certificates: BTreeMap<String, Arc<Rollout>>,
     /// Each is for the proposal of that time, and counts only once it is in the record.
-    verdicts: BTreeMap<String, (Timestamp, Verdict)>,
+    verdicts: BTreeMap<String, (Timestamp, ProposalVerdict)>,
 }
 
 /// What one reconcile has learnt of a certificate from the vault.
@@ -23,13 +25,13 @@ pub struct Rollouts {
 pub struct Sighting {
     pub certificate: String,
     pub versions: Vec<Known>,
-    pub verdict: Option<(Timestamp, Verdict)>,
+    pub verdict: Option<(Timestamp, ProposalVerdict)>,
 }
 
 /// A write that brings the record up to date.
 pub struct Update {
     pub patch: Value,
-    verdicts: Vec<(String, Verdict)>,
+    verdicts: Vec<(String, ProposalVerdict)>,
     /// Those that are forgotten if there is no room for them.
     unused: Vec<String>,
 }
@@ -158,7 +160,7 @@ impl Rollouts {
     }
 
     /// A pause and a resume name no version, and so need no vault.
-    fn verdict_on(&self, certificate: &str, rollout: &Rollout) -> Option<Verdict> {
+    fn verdict_on(&self, certificate: &str, rollout: &Rollout) -> Option<ProposalVerdict> {
         let command = &rollout.pending()?.command;
         if matches!(command.action, Action::Pause | Action::Resume) {
             return Some(Ok(None));

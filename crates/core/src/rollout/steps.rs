@@ -8,8 +8,11 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Command, Proposal};
-use crate::{annotations, resources::Versions, source::CertificateUri};
+use crate::{
+    annotations,
+    source::CertificateUri,
+    stored::{Command, Proposal, Versions},
+};
 
 /// The operator reads each from the vault.
 pub const MAX_HINTS: usize = 4;
@@ -293,7 +296,7 @@ mod tests {
                 pins,
                 "{stories}"
             );
-            let command = Command::new(crate::rollout::Action::Rollback, None, NOW, None);
+            let command = Command::new(crate::stored::Action::Rollback, None, NOW, None);
             let proposed = Order::Rollback.proposal(&secrets, &command).hints;
             assert_eq!(
                 String::from_iter(proposed.iter().map(|id| &id[..1])),

@@ -16,7 +16,7 @@ pub use values::{
 use kvtls_x509::hold::Holding;
 
 use crate::{
-    resources::Kind,
+    api::Kind,
     source::{IssuerName, IssuerType},
 };
 

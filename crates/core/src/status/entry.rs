@@ -2,13 +2,11 @@
 //!
 //! The verdict follows what the Secret holds, so an outage alone changes neither.
 
-use super::{
-    Awaiting, Contents, Entry, Note, Origin, Record, Rotation, RotationState, SecretStatus, Serving,
-};
+use super::{Awaiting, Origin, Rotation, SecretStatus, Serving};
 use crate::{
-    health::{Health, Verdict},
     problem::{Problem, VaultFailure},
     source::Source,
+    stored::{Contents, Entry, Health, Note, Record, RotationState, Verdict},
     text::quoted,
 };
 

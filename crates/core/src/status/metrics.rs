@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{RotationState, SecretStatus};
+use super::SecretStatus;
 use crate::{
-    health::Verdict,
     source::{CertificateUri, Source},
+    stored::{RotationState, Verdict},
 };
 
 #[derive(Clone, Debug, Default)]

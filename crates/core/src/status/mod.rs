@@ -8,7 +8,6 @@
 
 mod entry;
 mod metrics;
-mod record;
 mod report;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -16,10 +15,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use kvtls_x509::{BundleFacts, CertInfo};
 
 pub use metrics::{Life, ObjectMetrics};
-pub use record::{Contents, Entry, Note, Record, RotationState};
 pub use report::{Findings, Report};
 
-use crate::{health::Health, problem::Problem, rollout::Command, source::Source};
+use crate::{
+    problem::Problem,
+    source::Source,
+    stored::RotationState,
+    stored::{Command, Health},
+};
 
 /// One Secret once its write has been tried. A `ca.crt` has a status of its own.
 #[derive(Default)]

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::{Entry, Note, Record, RotationState, SecretStatus, entry::Occasion};
+use super::{SecretStatus, entry::Occasion};
 use crate::{
     annotations,
-    health::{Health, Verdict},
-    problem::{Problem, Reason},
-    resources::{Object, Versions},
+    kinds::Object,
+    problem::Problem,
     source::CertificateUri,
+    stored::{Entry, Health, Note, Reason, Record, RotationState, Verdict, Versions},
 };
 
 const MAX_MISTAKES: usize = 3;
@@ -195,8 +195,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        resources::Kind,
-        status::{Rotation, Serving, record::MAX_BYTES},
+        api::Kind,
+        status::{Rotation, Serving},
+        stored::status_record::MAX_BYTES,
     };
 
     fn annotated(health: &Health, status: Option<&str>) -> Object {

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kvtls_core::{
     key::Key,
-    resources::{Object, Secret, UnopenedSecret},
-    rollout::{RolloutRecord, SecretIndex},
+    kinds::{Object, Secret, UnopenedSecret},
+    rollout::SecretIndex,
+    stored::RolloutRecord,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};

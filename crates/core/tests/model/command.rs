@@ -5,11 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kvtls_core::{
     key::Key,
-    resources::Versions,
-    rollout::{
-        Action, Command, Progress, Proposal,
-        steps::{self, Order, Request, Step, Subject},
-    },
+    rollout::steps::{self, Order, Request, Step, Subject},
+    stored::{Action, Command, Progress, Proposal, Versions},
 };
 use serde_json::{Value, json};
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use kvtls_core::{
+    api::ApiType,
     decide::{
         self, Candidate, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, OutgoingSecret,
         Owned, Prune, Reads, VaultSlot,
@@ -10,8 +11,8 @@ use kvtls_core::{
         write::{Applied, Output, Step, WriteOutcome},
     },
     key::Key,
+    kinds::{Object, Secret},
     plan::{Plan, PlanInputs, Planner},
-    resources::{ApiType, Object, Secret},
     rollout::Rollouts,
     settings::Settings,
 };
@@ -240,12 +241,12 @@ impl Operator {
                 example,
             );
             let versions = decide::secret::versions(&slot.secret, &found, &memory.state);
-            decide::revocation::mark(&mut found, &versions, false, now, |info| {
+            decide::secret::revocation::mark(&mut found, &versions, false, now, |info| {
                 vault.look_up(info)
             });
             observed.slots.push(ObservedSlot::Vault(found.into()));
         }
-        for (name, places) in decide::cutover::secrets_to_compare(object, plan, settings) {
+        for (name, places) in decide::spec::cutover::secrets_to_compare(object, plan, settings) {
             let info = inspect(name).and_then(|secret| secret.info);
             observed
                 .serving_now

@@ -7,9 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::{Candidate, ListedVersion, revocation::Answers},
+    decide::{Candidate, ListedVersion, secret::revocation::Answers},
+    kinds::Secret,
     problem::{Problem, VaultFailure, VaultProblem},
-    resources::Secret,
     source::CertificateUri,
 };
 use kvtls_x509::{

@@ -8,9 +8,9 @@ use std::{
 use kvtls_core::{
     annotations,
     decide::Now,
-    health::{Health, Verdict},
     key::Key,
-    resources::{Object, Secret},
+    kinds::{Object, Secret},
+    stored::{Health, Verdict},
 };
 use serde_json::{Value, json};
 use testbed::manifests::{self, Edit};

@@ -11,9 +11,9 @@ use azure_core::http::{
     headers::{AUTHORIZATION, Headers},
 };
 use kvtls_core::{
+    api::{Kind, ObjectId},
     key::Key,
     problem::VaultFailure,
-    resources::{Kind, ObjectId},
     source::CertificateUri,
 };
 use parking_lot::Mutex;

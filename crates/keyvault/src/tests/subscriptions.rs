@@ -2,8 +2,8 @@
 
 use kvtls_core::{
     decide::{Candidate, VaultFollowUp},
+    kinds::{Object, ServiceAccount},
     plan::{AccessPolicy, Plan, PlanInputs, Planner},
-    resources::{Object, ServiceAccount},
     settings::Settings,
     source::Source,
 };

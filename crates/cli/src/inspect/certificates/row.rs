@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use kvtls_core::{key::Key, resources::ObjectId, rollout::Command, status::RotationState};
+use kvtls_core::{
+    api::ObjectId,
+    key::Key,
+    stored::{Command, RotationState},
+};
 use kvtls_io::revocation;
 use serde::Serialize;
 

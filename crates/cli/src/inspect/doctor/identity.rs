@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{EnvVar, Pod};
 use kube::{Api, api::ListParams, core::Selector};
-use kvtls_core::resources::ApiType;
+use kvtls_core::api::ApiType;
 
 use super::{Failure, Finding, Patient};
 

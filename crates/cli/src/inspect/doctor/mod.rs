@@ -8,7 +8,7 @@ mod setup;
 mod vault;
 
 use clap::Args;
-use kvtls_core::{health::Verdict, settings::Settings};
+use kvtls_core::{settings::Settings, stored::Verdict};
 use kvtls_io::cluster::{Cluster, FORBIDDEN};
 use serde::Serialize;
 

@@ -1,8 +1,9 @@
 //! Whether each object that has opted in is managed, and let through by the access policy.
 
 use kvtls_core::{
-    problem::Reason,
-    resources::{ApiType, ClassRef, Kind},
+    api::{ApiType, Kind},
+    kinds::ClassRef,
+    stored::Reason,
 };
 
 use super::{Failure, Finding, Installed, View};

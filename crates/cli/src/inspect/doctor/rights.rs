@@ -6,8 +6,8 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::{Api, api::PostParams};
 use kvtls_core::{
+    api::ApiType,
     key::Key,
-    resources::ApiType,
     settings::{Settings, UseIngressTls},
     text::listed,
 };

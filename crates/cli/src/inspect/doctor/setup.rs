@@ -1,7 +1,7 @@
 //! Whether the operator's settings fit the cluster.
 
 use kvtls_core::{
-    resources::{ApiType, Kind},
+    api::{ApiType, Kind},
     settings::{Settings, UseIngressTls},
     text::listed,
 };

@@ -1,8 +1,9 @@
 //! What `explain` adds for our own resources: their spec, and their `ca.crt`.
 
 use kvtls_core::{
+    api::ApiType,
+    kinds::{BundleTarget, Custom, Object},
     naming,
-    resources::{ApiType, BundleTarget, Custom, Object},
     text::quoted,
 };
 use kvtls_x509::Usage;

@@ -14,20 +14,18 @@ use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 use kube::api::ListParams;
 use kvtls_core::{
     annotations,
+    api::{ApiType, Guarded, Kind},
     decide::{
         self, IssuerSlot, Now, ObjectState, Observed, ObservedSecret, ObservedSlot,
         RivalCertificates, VaultSlot, write::Output,
     },
-    health::Health,
     key::Key,
+    kinds::{BundleTarget, CertManagerCertificate, Object, Secret, UnopenedSecret},
     plan::{Plan, Proxy, Scope},
     problem::Problem,
-    resources::{
-        ApiType, BundleTarget, CertManagerCertificate, Guarded, Kind, Object, Secret,
-        UnopenedSecret, Versions,
-    },
     source::Source,
     status::{Report, Serving},
+    stored::{Health, Versions},
 };
 use kvtls_io::cluster::{Cluster, FORBIDDEN};
 use kvtls_x509::CertInfo;

@@ -2,10 +2,11 @@
 
 use kvtls_core::{
     annotations,
-    health::Verdict,
+    api::Kind,
+    kinds::ClassRef,
     plan::{Plan, Scope},
-    problem::{Problem, Reason},
-    resources::{ClassRef, Kind},
+    problem::Problem,
+    stored::{Reason, Verdict},
 };
 
 use super::Findings;

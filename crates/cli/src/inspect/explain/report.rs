@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use kvtls_core::{
     annotations::{self, Annotations},
-    health::Health,
     plan::{Plan, Slot},
     problem::Problem,
+    stored::Health,
     text::{listed, quoted},
 };
 use kvtls_io::revocation::AllowedHosts;

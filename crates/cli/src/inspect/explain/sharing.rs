@@ -1,9 +1,9 @@
 //! What the other objects of the namespace ask of a Secret that this one names.
 
 use kvtls_core::{
-    decide::sharing::{self, Claim, Holder, Sharing},
+    decide::secret::sharing::{self, Claim, Holder, Sharing},
+    kinds::{Object, Secret},
     plan::Slot,
-    resources::{Object, Secret},
 };
 
 use crate::{

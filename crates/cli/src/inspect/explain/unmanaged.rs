@@ -1,6 +1,6 @@
 //! What `explain` says of an object whose Secrets someone else fills.
 
-use kvtls_core::resources::Filler;
+use kvtls_core::kinds::Filler;
 use serde_json::{Value, json};
 
 use super::Findings;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use kvtls_core::{health::Verdict, key::Key, text};
+use kvtls_core::{key::Key, stored::Verdict, text};
 
 use super::{
     row::{Row, SecretRow},

@@ -14,10 +14,10 @@ use kube::{
 };
 use kvtls_core::{
     annotations,
-    health::Verdict,
-    resources::{ApiType, Kind, ObjectId},
+    api::{ApiType, Kind, ObjectId},
     settings,
     status::Report,
+    stored::Verdict,
     text,
 };
 use serde::de::IgnoredAny;

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use kvtls_core::{
-    health::Verdict,
+    api::ApiType,
+    kinds::Object,
     plan::Plan,
     problem::Problem,
-    resources::{ApiType, Object},
-    rollout::{Command, steps::abbreviated},
-    status::{Contents, Report, RotationState},
+    rollout::steps::abbreviated,
+    status::Report,
+    stored::{Command, Contents, RotationState, Verdict},
     text::quoted,
 };
 use kvtls_x509::Host;

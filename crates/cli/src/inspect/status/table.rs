@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use kvtls_core::{
-    health::Verdict, rollout::steps::abbreviated, source::CertificateUri, status::RotationState,
+    rollout::steps::abbreviated,
+    source::CertificateUri,
+    stored::{RotationState, Verdict},
     text,
 };
 

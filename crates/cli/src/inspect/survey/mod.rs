@@ -9,9 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
+    api::ApiType,
     key::Key,
+    kinds::{Filler, Object, UnopenedSecret},
     naming,
-    resources::{ApiType, Filler, Object, UnopenedSecret},
 };
 use kvtls_x509::Usage;
 

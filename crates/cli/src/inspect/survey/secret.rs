@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kvtls_core::resources::{Filler, UnopenedSecret};
+use kvtls_core::kinds::{Filler, UnopenedSecret};
 use kvtls_io::cluster::ApiError;
 use kvtls_x509::{CertInfo, Finding, Host, Trust, Unusable, Usage};
 use serde::Serialize;

@@ -6,7 +6,7 @@ mod verifier;
 use clap::Args;
 use futures::{StreamExt, stream};
 use kvtls_core::{
-    resources::{ApiType, Kind, ObjectId},
+    api::{ApiType, Kind, ObjectId},
     source::Address,
 };
 

@@ -1,11 +1,7 @@
 //! What `verify` found for one host at one address, and how that is printed.
 
 use jiff::Timestamp;
-use kvtls_core::{
-    health::Verdict,
-    problem::ServedInstead,
-    resources::{Filler, Kind},
-};
+use kvtls_core::{api::Kind, kinds::Filler, problem::ServedInstead, stored::Verdict};
 use kvtls_x509::{CheckResult, Summary};
 use serde::Serialize;
 

@@ -5,11 +5,12 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::handshakes::{self, UnexpectedCertificate},
+    api::{ApiType, Kind, ObjectId},
+    decide::probe::handshakes::{self, UnexpectedCertificate},
     key::Key,
+    kinds::{Filler, Object, Place, Secret, UnopenedSecret},
     naming,
     plan::{Plan, Proxy},
-    resources::{ApiType, Filler, Kind, Object, ObjectId, Place, Secret, UnopenedSecret},
     source::Address,
     text::quoted,
 };

@@ -14,11 +14,11 @@ use clap::Args;
 use futures::{StreamExt, stream};
 use kvtls_core::{
     annotations as key,
-    health::Verdict,
+    api::{ApiType, Kind, ObjectId},
     key::Key,
-    resources::{ApiType, Kind, ObjectId},
     settings,
     source::CertificateUri,
+    stored::Verdict,
     text,
 };
 

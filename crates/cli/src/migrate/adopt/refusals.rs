@@ -2,7 +2,8 @@
 
 use kvtls_core::{
     annotations as key,
-    resources::{Filler, Metadata, Object, Secret, foreign_owner},
+    api::Metadata,
+    kinds::{Filler, Object, Secret, foreign_owner},
     source::CertificateUri,
     text::{listed, quoted},
 };

@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use kube::api::ListParams;
 use kvtls_core::{
     annotations as key,
-    health::{Health, Verdict},
+    api::{ApiType, Guarded, ObjectId, Untyped},
     key::Key,
+    kinds::{CertManagerCertificate, Object},
     naming,
-    resources::{ApiType, CertManagerCertificate, Guarded, Object, ObjectId, Untyped, Versions},
     source::CertificateUri,
+    stored::{Health, Verdict, Versions},
     text::quoted,
 };
 use kvtls_io::cluster::{Cluster, Receipt, Write};

@@ -16,7 +16,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use jiff::Timestamp;
-use kvtls_core::{naming, problem::Reason, text};
+use kvtls_core::{naming, stored::Reason, text};
 use kvtls_io::{
     file,
     settings_file::{FromFile, SettingsFile},

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use kvtls_core::{
     annotations as key,
+    api::Kind,
     key::Key,
+    kinds::{Object, Place},
     naming,
-    resources::{Kind, Object, Place},
     settings::UseIngressTls,
     source::{Issuer, Source},
     text::quoted,

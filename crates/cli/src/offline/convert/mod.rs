@@ -7,10 +7,7 @@ mod routes;
 use std::path::PathBuf;
 
 use clap::Args;
-use kvtls_core::{
-    resources::{Kind, Object},
-    settings::Settings,
-};
+use kvtls_core::{api::Kind, kinds::Object, settings::Settings};
 
 use super::{
     input::{self, Document},

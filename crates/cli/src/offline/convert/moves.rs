@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kvtls_core::{
+    api::ObjectId,
+    kinds::{ClassRef, Object},
     plan::{Plan, Scope, Slot},
-    resources::{ClassRef, Object, ObjectId},
     source::Source,
     text::quoted,
 };

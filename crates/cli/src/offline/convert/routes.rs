@@ -1,9 +1,6 @@
 //! Attaches a route that names a plain listener to the HTTPS listener that was added beside it.
 
-use kvtls_core::{
-    key::Key,
-    resources::{Kind, Place},
-};
+use kvtls_core::{api::Kind, key::Key, kinds::Place};
 use serde_json::Value;
 
 use crate::offline::input;

@@ -2,8 +2,8 @@
 
 use kvtls_core::{
     annotations as key,
+    kinds::Object,
     plan::{Plan, Scope},
-    resources::Object,
     source::Source,
     text::listed,
 };

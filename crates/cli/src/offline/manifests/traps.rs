@@ -1,11 +1,7 @@
 //! Gateway manifests that work when they are applied, and fail later.
 
 use kvtls_core::{
-    naming,
-    plan::Plan,
-    problem::MissingReference,
-    resources::{Kind, Object},
-    text::quoted,
+    api::Kind, kinds::Object, naming, plan::Plan, problem::MissingReference, text::quoted,
 };
 
 use super::World;

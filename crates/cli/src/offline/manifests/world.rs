@@ -4,13 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use kvtls_core::{
     annotations,
-    decide::{self, sharing::Claim},
+    api::{Kind, ObjectId},
+    decide::{self, secret::sharing::Claim},
     key::Key,
+    kinds::{self, ClassRef, IngressClass, Object, Patch},
     plan::{self, AccessPolicy, HostIndex, Plan, PlanInputs, Planner, Slot},
     problem::Problem,
-    resources::{self, ClassRef, IngressClass, Kind, Object, ObjectId, Patch, Versions, crd},
     settings::Settings,
     source::Source,
+    stored::{Versions, crd},
 };
 use kvtls_io::settings_file::SettingsFile;
 
@@ -119,7 +121,7 @@ impl World {
         let object = Object::read(kind, &metadata, &value["spec"])
             .map_err(|error| document.error(format!("in spec, {error}")))?;
         let mut unknown = Vec::from_iter(
-            resources::misspelt_keys(&metadata, &value["spec"])
+            kinds::misspelt_keys(&metadata, &value["spec"])
                 .into_iter()
                 .map(str::to_owned),
         );
@@ -228,7 +230,7 @@ impl World {
                 .or_insert_with(|| object.id.clone());
         }
         let (patch, conflicts) =
-            decide::cutover::in_the_end(object, &plan, &rivals, &self.planner.settings);
+            decide::spec::cutover::in_the_end(object, &plan, &rivals, &self.planner.settings);
         let over_hosts = self
             .hosts
             .conflicts(object, &plan, &|key| self.versions.get(key).cloned());

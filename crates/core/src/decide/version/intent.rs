@@ -9,8 +9,7 @@ use kvtls_x509::hold::Holding;
 use super::{Candidate, Choice, is_held, reads::Awaited};
 use crate::{
     annotations::PIN_AS_ADOPTED,
-    resources::Versions,
-    rollout::{Action, Command},
+    stored::{Action, Command, Versions},
 };
 
 pub(super) struct Intent {

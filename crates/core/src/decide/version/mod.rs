@@ -20,10 +20,11 @@ use kvtls_x509::{
 
 use super::VaultSlot;
 use crate::{
+    kinds::Secret,
     problem::{BadRequest, HostProblem, Problem, VaultFailure, VersionProblem},
-    resources::{Secret, Versions},
     rollout::Sighting,
     source::CertificateUri,
+    stored::Versions,
 };
 use intent::Intent;
 pub use reads::Reads;

@@ -5,7 +5,7 @@ use kvtls_x509::CertInfo;
 
 use super::{Basis, Candidate, Choice, Intent, Pick};
 use crate::{
-    resources::{
+    stored::{
         History, Versions,
         history::{Arrival, Description, Entry},
     },

@@ -5,7 +5,8 @@ use kvtls_x509::CertInfo;
 use super::{Candidate, Choice, Pick, is_held, reads::Awaited};
 use crate::{
     problem::BadRequest,
-    rollout::{Action, Known, Proposal, Sighting, Verdict, steps::MAX_HINTS},
+    rollout::{Sighting, steps::MAX_HINTS},
+    stored::{Action, Known, Proposal, ProposalVerdict},
 };
 
 pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
@@ -72,7 +73,7 @@ fn is_only_kept(version: &Candidate, choice: &Choice) -> bool {
     !choice.vault.is_newest(version.id()) && choice.present() == Some(version.id())
 }
 
-fn verdict_on(proposal: &Proposal, choice: &Choice) -> Result<Verdict, Awaited> {
+fn verdict_on(proposal: &Proposal, choice: &Choice) -> Result<ProposalVerdict, Awaited> {
     let accept = |answer: Result<&Candidate, BadRequest>, id: &str| match answer {
         Ok(version) => Ok(Some(Known::from(&*version.version))),
         Err(cause) => Err(format!("version {id} cannot be served: {cause}")),

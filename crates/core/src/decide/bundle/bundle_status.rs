@@ -1,0 +1,207 @@
+//! The status of `ca.crt`, once the write that has it has been tried.
+
+use jiff::Timestamp;
+use kvtls_x509::CaVersion;
+
+use super::Assembly;
+use crate::{
+    decide::{
+        Event, Observed, ObservedBundle, bundle,
+        requeue::Wake,
+        write::{
+            Applied, Step, WriteOutcome,
+            outcome::{self, Outcome},
+        },
+    },
+    kinds::{Custom, Object, SourcedBundle, StoredBundle},
+    plan::Plan,
+    problem::{CustomProblem, Problem},
+    source::CertificateUri,
+    status::{Awaiting, Obstacle, Rotation, SecretStatus, ServedBundle, Serving},
+    stored::Reason,
+    text::quoted,
+};
+
+/// Of each kind.
+const MAX_WARNINGS: usize = 5;
+/// Beside a key pair, `ca.crt` needs a memory of its own. No Secret can have this name.
+const BESIDE_A_KEY_PAIR: &str = "/ca.crt";
+
+/// `applied` is the bundle's own write, or that of a certificate's Secret.
+pub(in crate::decide) fn conclude(
+    object: &Object,
+    plan: &Plan,
+    applied: Option<&Applied>,
+    observed: &Observed,
+) -> Option<(SecretStatus, Outcome)> {
+    let custom = object.custom()?;
+    let found = observed.bundle.as_ref()?;
+    let now = observed.now.wall;
+    let Assembly { bundle, obstacles } = bundle::assemble(custom, found, observed);
+    let ours = found
+        .target
+        .as_ref()
+        .filter(|target| target.ownership.owner.as_ref() == Some(&object.id));
+    let before = ours.and_then(|target| target.bundle.clone());
+    let written = match applied.map(|applied| &applied.outcome) {
+        Some(WriteOutcome::Written) => bundle.as_ref(),
+        _ => None,
+    };
+    let after = written
+        .map(|written| written.as_stored())
+        .or(before.clone());
+    let is_deferred = applied.is_some_and(|applied| applied.outcome == WriteOutcome::Deferred);
+    let is_overwritten = is_deferred
+        && bundle
+            .as_ref()
+            .is_some_and(|bundle| after != Some(bundle.as_stored()));
+
+    let mut outcome =
+        of_write(custom, applied, observed).noting_a_lost_fight(is_overwritten, observed);
+    if let Some((before, written)) = before.zip(written) {
+        outcome.events.extend(announce(custom, &before, written));
+    }
+    let facts = after.as_ref().and_then(|after| after.facts);
+    let dates = expiries(observed)
+        .into_iter()
+        .map(|(_, expiry)| expiry)
+        .chain(facts.map(|facts| facts.last_expiry));
+    outcome.wakes.extend(
+        dates
+            .filter(|time| now < *time)
+            .min()
+            .map(|time| Wake::at(time, now)),
+    );
+
+    let obstacle = obstacle(applied, &outcome);
+    let mut problems = Vec::from_iter(
+        obstacle
+            .as_ref()
+            .map(Obstacle::problem)
+            .or(outcome.problem.as_ref())
+            .cloned(),
+    );
+    problems.extend(obstacles);
+    let status = SecretStatus {
+        name: custom.target.clone(),
+        source: None,
+        is_ours: after.is_some(),
+        follows_its_holder: false,
+        serving: Serving::Bundle(ServedBundle {
+            facts,
+            is_good: after.is_some_and(|after| after.is_from(&plan.ca_sources))
+                && facts.is_some_and(|facts| now < facts.last_expiry),
+            is_alone: custom.certificate().is_none(),
+        }),
+        rotation: Some(rotation(plan, &problems)),
+        obstacle,
+        awaiting: if found.is_unanswered() {
+            Some(Awaiting::Vault)
+        } else {
+            is_overwritten.then_some(Awaiting::Write)
+        },
+        problems: problems
+            .into_iter()
+            .chain(expired(found, now))
+            .chain(omitted(found))
+            .collect(),
+    };
+    Some((status, outcome))
+}
+
+fn of_write(custom: &Custom, applied: Option<&Applied>, observed: &Observed) -> Outcome {
+    if let (Some(applied), None) = (applied, custom.certificate()) {
+        return Outcome::of(applied, observed);
+    }
+    let mut outcome = Outcome::default();
+    outcome.memory.name = BESIDE_A_KEY_PAIR.into();
+    outcome.memory.backoff = observed.state.secret(&custom.target).backoff;
+    outcome
+}
+
+fn obstacle(applied: Option<&Applied>, outcome: &Outcome) -> Option<Obstacle> {
+    if outcome.is_losing_a_fight() {
+        return Some(Obstacle::Overwritten(CustomProblem::Overwritten.into()));
+    }
+    match applied?.output.step {
+        Step::Blocked(_) => outcome.problem.clone().map(outcome::obstacle),
+        _ => None,
+    }
+}
+
+fn rotation(plan: &Plan, problems: &[Problem]) -> Rotation {
+    // A mistake in one URI leaves the plan with none.
+    let cause = if plan.ca_sources.is_empty() {
+        plan.problems.last()
+    } else {
+        problems.iter().min_by_key(|problem| problem.is_an_outage())
+    };
+    cause.cloned().map_or(Rotation::Current, Rotation::Stale)
+}
+
+/// For each source, when the next of its CAs expires.
+pub(in crate::decide) fn expiries(observed: &Observed) -> Vec<(CertificateUri, Timestamp)> {
+    let next_expiry = |(uri, version): (&CertificateUri, &CaVersion)| {
+        let expiries = version.cas.iter().map(|ca| ca.expiry);
+        Some((
+            uri.clone(),
+            expiries
+                .filter(|expiry| observed.now.wall < *expiry)
+                .min()?,
+        ))
+    };
+    observed
+        .bundle
+        .iter()
+        .flat_map(ObservedBundle::versions)
+        .filter_map(next_expiry)
+        .collect()
+}
+
+fn expired(found: &ObservedBundle, now: Timestamp) -> impl Iterator<Item = Problem> {
+    let cas = found
+        .versions()
+        .flat_map(|(uri, version)| version.cas.iter().map(move |ca| (uri, ca)));
+    cas.filter(move |(_, ca)| ca.expiry <= now)
+        .take(MAX_WARNINGS)
+        .map(|(uri, ca)| {
+            CustomProblem::CaExpired {
+                certificate: uri.short(),
+                subject: ca.subject.clone(),
+                at: ca.expiry,
+            }
+            .into()
+        })
+}
+
+fn omitted(found: &ObservedBundle) -> impl Iterator<Item = Problem> {
+    let omissions = found.versions().flat_map(|(uri, version)| {
+        version
+            .omissions
+            .iter()
+            .map(move |omission| (uri, omission))
+    });
+    omissions.take(MAX_WARNINGS).map(|(uri, omission)| {
+        CustomProblem::Omitted {
+            certificate: uri.short(),
+            omission: omission.clone(),
+        }
+        .into()
+    })
+}
+
+/// A repair gets no Event.
+fn announce(custom: &Custom, before: &StoredBundle, written: &SourcedBundle) -> Option<Event> {
+    let facts = written.bundle.facts;
+    let is_news = before.sources != written.sources && before.facts != Some(facts);
+    is_news.then(|| Event {
+        reason: Reason::CertificateRotated,
+        note: format!(
+            "ca.crt in {} {} has changed (CAs: {}, the first to expire at {})",
+            custom.target_type().kind(),
+            quoted(&custom.target),
+            facts.count,
+            facts.first_expiry
+        ),
+    })
+}

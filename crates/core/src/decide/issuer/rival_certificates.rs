@@ -1,0 +1,44 @@
+//! A Warning while cert-manager fills one of our Secrets too. The two would take turns, and each looks right by itself.
+
+use crate::{
+    annotations::TLS_ACME,
+    decide::{Observed, ObservedSlot, RivalCertificates},
+    kinds::Object,
+    plan::Slot,
+    problem::{CertManagerProblem, Problem},
+    status::{SecretStatus, Serving},
+};
+
+pub(in crate::decide) fn warning(
+    object: &Object,
+    slot: &Slot,
+    found: &ObservedSlot,
+    status: &SecretStatus,
+    observed: &Observed,
+) -> Option<Problem> {
+    if !status.is_ours && !matches!(status.serving, Serving::Issued { .. }) {
+        return None;
+    }
+    let secret = slot.secret.clone();
+    let problem = match (&observed.rival_certificates, found) {
+        (RivalCertificates::Listed(rivals), _) => {
+            let certificate = rivals.get(&secret)?.clone();
+            CertManagerProblem::Rival {
+                certificate,
+                secret,
+            }
+        }
+        _ if object.annotations.flag(TLS_ACME) == Ok(Some(true)) => {
+            return Some(Problem::CompetingAnnotation(TLS_ACME));
+        }
+        (RivalCertificates::Hidden, ObservedSlot::Vault(found)) => {
+            let certificate = found.stored()?.certificate_name.as_deref()?.to_owned();
+            CertManagerProblem::PossibleRival {
+                certificate,
+                secret,
+            }
+        }
+        (RivalCertificates::Hidden, ObservedSlot::Issuer(_)) => return None,
+    };
+    Some(slot.about(problem.into()))
+}

@@ -1,0 +1,4 @@
+//! What handshakes with the real hosts mean.
+
+pub mod handshakes;
+pub mod streak;

@@ -1,0 +1,103 @@
+//! A Secret or ConfigMap of ours that other objects use goes with the last of them, and not with its owner.
+//!
+//! An owner reference cannot name a Gateway in another namespace, and it would outlast the use. So while there are
+//! borrowers it has no owner references at all, and if its owner goes meanwhile, the operator deletes it in the end.
+
+use std::collections::BTreeSet;
+
+use super::cleanup;
+use crate::{
+    api::ApiType,
+    decide::{
+        Owned,
+        write::{Method, Output, Step, Write},
+    },
+    kinds::Object,
+    plan::Plan,
+};
+
+/// Far more than use one Secret, and few enough for an annotation.
+const MAX_NAMESPACES: usize = 100;
+
+/// A write names the revision that was read, so nothing is written here that `others` write too.
+pub fn outputs(object: &Object, plan: &Plan, owned: &[Owned], others: &[Output]) -> Vec<Output> {
+    let is_written = |owned: &Owned| {
+        let mut others = others.iter();
+        others.any(|other| other.name == owned.name && matches!(other.step, Step::Write(_)))
+    };
+    let due = due(object, plan, owned).filter(|(owned, _)| !is_written(owned));
+    let output = |(owned, borrowed_in): (&Owned, Option<String>)| {
+        let write = Write {
+            api_type: owned.api_type,
+            method: Method::Merge,
+            body: owned.ownership.lend(object, borrowed_in.as_deref()),
+            only_if_owner_exists: borrowed_in.is_none(),
+            attempt: 0,
+        };
+        Output::new(&owned.name, Step::Write(write))
+    };
+    due.map(output).collect()
+}
+
+/// Those whose `kvtls.dev/borrowed-in` is to change, each with its new value.
+fn due<'a>(
+    object: &Object,
+    plan: &Plan,
+    owned: &'a [Owned],
+) -> impl Iterator<Item = (&'a Owned, Option<String>)> {
+    let is_ours = !cleanup::is_another_instances(object, plan);
+    let lendable = owned.iter().filter(move |owned| {
+        is_ours && owned.api_type != ApiType::Certificate && !owned.ownership.is_adopted
+    });
+    let is_deleting = object.is_deleting;
+    lendable.filter_map(move |owned| {
+        let namespaces: BTreeSet<_> = owned
+            .borrowers
+            .iter()
+            .map(|id| id.key.namespace())
+            .collect();
+        let namespaces = Vec::from_iter(namespaces.into_iter().take(MAX_NAMESPACES));
+        let wanted = (!namespaces.is_empty()).then(|| namespaces.join(","));
+        let differs = wanted.as_deref() != owned.ownership.borrowed_in.as_deref();
+        (differs && (wanted.is_some() || !is_deleting)).then_some((owned, wanted))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::{
+        api::{Kind, ObjectId},
+        decide::scene::*,
+        key::Key,
+    };
+
+    #[test]
+    fn a_secret_has_no_owner_reference_for_as_long_as_it_is_borrowed() {
+        let mut scene = Scene::serving(&good());
+        let owners = |scene: &Scene| scene.secrets[SECRET]["metadata"]["ownerReferences"].clone();
+        let linked = owners(&scene);
+        scene.borrowers = ["edge", "shop", "edge"]
+            .map(|namespace| ObjectId {
+                kind: Kind::Gateway,
+                key: Key::new(namespace, "other"),
+            })
+            .into();
+        assert_eq!(scene.settle().writes, ["merge keyvault-web"]);
+        scene = scene.vault(&good());
+        scene.restart();
+        assert_eq!(scene.settle().writes, ["merge keyvault-web"]);
+        assert_eq!(
+            (owners(&scene), json!(scene.on_secret("borrowed-in"))),
+            (Value::Null, json!("edge,shop"))
+        );
+
+        scene.borrowers.clear();
+        scene.settle();
+        assert_eq!(
+            (owners(&scene), scene.on_secret("borrowed-in")),
+            (linked, "")
+        );
+    }
+}

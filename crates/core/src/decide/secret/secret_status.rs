@@ -1,0 +1,467 @@
+//! The status of a Key Vault slot's Secret, once its write has been tried.
+
+use std::{sync::Arc, time::Duration};
+
+use kvtls_x509::{CertInfo, Finding};
+
+use super::{
+    claim, secret_events,
+    sharing::{self, Role},
+};
+use crate::{
+    decide::{
+        Candidate, Observed, VaultFollowUp, VaultSlot,
+        requeue::Wake,
+        secret,
+        spec::cutover,
+        version::{Basis, Chosen},
+        write::{
+            Applied, Step, WriteOutcome,
+            outcome::{self, Outcome},
+        },
+    },
+    kinds::Object,
+    plan::Slot,
+    problem::{Problem, VaultFailure, VersionProblem},
+    rollout::Sighting,
+    source::Source,
+    status::{Awaiting, Obstacle, Origin, Rotation, SecretStatus, ServedCertificate, Serving},
+    stored::Versions,
+};
+
+/// A slot, what was found for it, and the write that was tried.
+pub(in crate::decide) struct VaultSecret<'a> {
+    pub object: &'a Object,
+    pub slot: &'a Slot,
+    pub found: &'a VaultSlot,
+    pub applied: &'a Applied,
+    pub observed: &'a Observed<'a>,
+}
+
+impl VaultSecret<'_> {
+    pub(in crate::decide) fn conclude(&self) -> (SecretStatus, Outcome) {
+        let mut outcome = Outcome::of(self.applied, self.observed);
+        if self.found.is_absent {
+            outcome.memory.absent_at = Some(self.observed.now.monotonic);
+        } else if self.found.secret.is_some() {
+            outcome.memory.absent_at = None;
+        }
+        let status = SecretStatus {
+            name: self.slot.secret.clone(),
+            source: Some(self.slot.source.clone()),
+            serving: self.served().map_or(Serving::Nothing, Serving::Certificate),
+            awaiting: self.awaiting(),
+            ..SecretStatus::default()
+        };
+        if let Step::Blocked(conflict) = &self.applied.output.step {
+            outcome.memory.versions = None;
+            let conflict = self.slot.about(conflict.clone());
+            let obstacle = Some(outcome::obstacle(conflict.clone()));
+            return (
+                SecretStatus {
+                    obstacle,
+                    problems: vec![conflict],
+                    ..status
+                },
+                outcome,
+            );
+        }
+        outcome.memory.versions = Some(self.versions());
+        let (status, outcome) = if self.observed.settings.secret_sync {
+            self.as_filled_by_us(status, outcome)
+        } else {
+            (status, outcome)
+        };
+        match self
+            .certificate()
+            .filter(|_| !self.versions().holds_its_approval())
+        {
+            Some(info) => {
+                cutover::hold_back(self.object, self.slot, info, self.observed, status, outcome)
+            }
+            None => (status, outcome),
+        }
+    }
+
+    fn as_filled_by_us(&self, status: SecretStatus, outcome: Outcome) -> (SecretStatus, Outcome) {
+        let is_flawed = status
+            .certificate()
+            .is_some_and(|served| served.flaw.is_some());
+        let is_overwritten = is_flawed && self.applied.outcome == WriteOutcome::Deferred;
+        let outcome =
+            self.with_follow_ups(outcome.noting_a_lost_fight(is_overwritten, self.observed));
+        let refusal = outcome.problem.as_ref();
+        let follows_its_holder = sharing::role(self.object, self.slot, self.found) == Role::Follows;
+        let mut status = SecretStatus {
+            follows_its_holder,
+            is_ours: self.is_written()
+                || follows_its_holder
+                || self
+                    .found
+                    .stored()
+                    .is_some_and(|stored| claim::is_claimed(self.object, stored)),
+            rotation: Some(self.rotation(refusal)),
+            problems: self.problems(refusal),
+            ..status
+        };
+        if outcome.is_losing_a_fight() {
+            let problem = self
+                .slot
+                .about(Problem::Overwritten(self.slot.secret.clone()));
+            status.problems = vec![problem.clone()];
+            status.obstacle = Some(Obstacle::Overwritten(problem));
+        }
+        (status, outcome)
+    }
+
+    fn chosen(&self) -> &Chosen {
+        &self.applied.output.chosen
+    }
+
+    fn is_written(&self) -> bool {
+        self.applied.outcome == WriteOutcome::Written
+    }
+
+    /// The chosen version, if the Secret has it now.
+    fn version_in_place(&self) -> Option<&Candidate> {
+        match self.applied.outcome {
+            WriteOutcome::Written | WriteOutcome::Unchanged => self.chosen().version.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn certificate(&self) -> Option<&Arc<CertInfo>> {
+        self.version_in_place()
+            .map(|version| &version.info)
+            .or(self.found.in_place())
+    }
+
+    /// What its annotations say now.
+    pub(in crate::decide) fn versions(&self) -> Arc<Versions> {
+        if self.is_written() {
+            self.chosen().versions.clone()
+        } else {
+            secret::versions(&self.slot.secret, self.found, &self.observed.state)
+        }
+    }
+
+    fn served(&self) -> Option<ServedCertificate> {
+        let info = self.certificate()?;
+        let versions = self.versions();
+        let origin = match &self.slot.source {
+            _ if versions.source.is_none() => Origin::Adopted,
+            Source::Vault(uri) if versions.source_other_than(uri).is_some() => {
+                Origin::EarlierSource
+            }
+            _ => Origin::Source,
+        };
+        let is_good = info.defects.is_empty()
+            && info.revocation.is_none()
+            && self.observed.now.wall < info.critical_from()
+            && info.uncovered(&self.slot.hosts).is_empty();
+        let flaw = if is_good {
+            None
+        } else {
+            self.findings().next()
+        };
+        Some(ServedCertificate {
+            origin,
+            version: versions.present.clone(),
+            info: info.clone(),
+            flaw: flaw.map(|flaw| self.slot.about(flaw)),
+        })
+    }
+
+    fn awaiting(&self) -> Option<Awaiting> {
+        if !self.observed.settings.secret_sync {
+            None
+        } else if self.found.is_unanswered() || self.chosen().is_reading {
+            Some(Awaiting::Vault)
+        } else {
+            (self.applied.outcome == WriteOutcome::Deferred).then_some(Awaiting::Write)
+        }
+    }
+
+    fn rotation(&self, refusal: Option<&Problem>) -> Rotation {
+        let chosen = self.chosen();
+        if let Some(pin) = &chosen.versions.pin
+            && chosen.is_pinned()
+        {
+            return Rotation::Pinned {
+                pin: pin.clone(),
+                command: chosen.versions.pinned_by().cloned(),
+                unless: self.main_cause(chosen.problems.iter()),
+            };
+        }
+        let held = self.held();
+        let of_vault = self.found.problem.as_ref();
+        let cause = self.main_cause(
+            refusal
+                .into_iter()
+                .chain(&chosen.problems)
+                .chain(of_vault)
+                .chain(&held),
+        );
+        match cause {
+            Some(cause) if refusal.or(of_vault).is_some() || self.certificate().is_none() => {
+                Rotation::Stale(cause)
+            }
+            Some(cause) if held.is_some() => Rotation::Held(Some(cause)),
+            _ if chosen.versions.held.is_some() => Rotation::Held(None),
+            _ => Rotation::Current,
+        }
+    }
+
+    /// One that a person has to see to comes first, and then one that may be a typo in the vault's name.
+    fn main_cause<'a>(&self, causes: impl Iterator<Item = &'a Problem>) -> Option<Problem> {
+        let cause = causes.min_by_key(|cause| {
+            let is_network = matches!(cause.vault_failure(), Some(VaultFailure::Network(_)));
+            (cause.is_an_outage(), !is_network)
+        })?;
+        Some(self.slot.about(cause.clone()))
+    }
+
+    /// Any about getting a better certificate come first.
+    fn problems(&self, refusal: Option<&Problem>) -> Vec<Problem> {
+        let causes = refusal
+            .into_iter()
+            .chain(&self.chosen().problems)
+            .chain(&self.found.problem);
+        let problems = causes.cloned().chain(self.held()).chain(self.findings());
+        problems.map(|problem| self.slot.about(problem)).collect()
+    }
+
+    fn held(&self) -> Option<Problem> {
+        let judged = self.chosen().judged.as_ref()?;
+        Some(Problem::Held {
+            certificate: judged.version.uri.short(),
+            version: judged.version.version.id.clone(),
+            objection: judged.objection()?.clone().into(),
+        })
+    }
+
+    /// A version counts as served only once hosts can have it.
+    fn sighting(&self) -> Option<Sighting> {
+        let mut sighting = self.chosen().sighting.clone()?;
+        let versions = self.versions();
+        if self.version_in_place().is_none() || versions.held == versions.present {
+            for known in &mut sighting.versions {
+                known.served = false;
+            }
+        }
+        Some(sighting)
+    }
+
+    /// What is wrong with the certificate that it holds, worst first.
+    fn findings(&self) -> impl Iterator<Item = Problem> {
+        let findings = self
+            .certificate()
+            .into_iter()
+            .flat_map(|info| info.findings(&self.slot.hosts, self.observed.now.wall));
+        findings.map(|finding| {
+            let (secret, versions) = (self.slot.secret.clone(), self.versions());
+            match finding {
+                Finding::Uncovered { hosts, .. } if versions.holds_its_pin() => {
+                    VersionProblem::PinLacksHosts {
+                        secret,
+                        hosts,
+                        command: versions.pinned_by().cloned(),
+                    }
+                    .into()
+                }
+                finding => Problem::Served { secret, finding },
+            }
+        })
+    }
+
+    fn with_follow_ups(&self, mut outcome: Outcome) -> Outcome {
+        let Self {
+            slot,
+            found,
+            observed,
+            ..
+        } = *self;
+        let chosen = self.chosen();
+        outcome.memory.is_adopted = claim::is_adopted(self.object, &slot.secret, found, observed);
+        outcome.follow_up = Some(VaultFollowUp {
+            secret: slot.secret.clone(),
+            copy: self.version_in_place().cloned(),
+            reads: chosen.reads.clone(),
+            sighting: self.sighting(),
+        });
+        if self.is_written() {
+            outcome.events = secret_events::for_write(self, chosen);
+            outcome.events.extend(secret_events::for_adoption(self));
+        }
+        outcome.events.extend(secret_events::for_pin(self));
+        let now = observed.now.wall;
+        let read = found.latest.iter().chain(found.by_id.values().flatten());
+        let dated = self
+            .certificate()
+            .into_iter()
+            .chain(read.map(|version| &version.info));
+        let changes = dated.filter_map(|info| info.next_change(now));
+        outcome
+            .wakes
+            .extend(changes.map(|time| Wake::at(time, now)));
+        outcome
+            .wakes
+            .extend(found.revocations.wait.map(Wake::Resume));
+        // No watch says when the neighbour has gone.
+        if found.neighbour_at_risk.is_some() {
+            outcome.wakes.push(Wake::Recheck);
+        }
+        // Our own write wakes nothing, and the newest version has yet to be compared with the one that was taken.
+        let is_not_the_newest = chosen
+            .judged
+            .as_ref()
+            .is_some_and(|it| it.objection().is_some());
+        if self.is_written()
+            && chosen.basis != Basis::Kept
+            && is_not_the_newest
+            && !observed.settings.dry_run
+        {
+            outcome.wakes.push(Wake::Resume(Duration::ZERO));
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use testbed::manifests::{Edit, URI, tls_secret};
+
+    use crate::{
+        decide::scene::*,
+        problem::VaultFailure::*,
+        stored::Verdict::{Degraded, Healthy, Progressing},
+    };
+
+    /// docs/health.md.
+    #[test]
+    fn a_refusal_shows_and_under_a_new_uri_it_degrades() {
+        for (failure, has_new_uri, verdict, shows) in [
+            (Role, false, Healthy, true),
+            (Firewall, false, Healthy, true),
+            (Timeout, false, Healthy, false),
+            (Throttled, false, Healthy, false),
+            (Network("no such host".into()), false, Healthy, false),
+            (NotFound, true, Degraded, true),
+            (Network("no such host".into()), true, Degraded, true),
+            (Throttled, true, Healthy, false),
+        ] {
+            let mut scene = Scene::serving(&good()).failing(failure.clone());
+            if has_new_uri {
+                scene.object = scene.object.annotated(URI, format!("{WEB}x"));
+            }
+            let writes = scene.settle().writes;
+            assert_eq!(
+                (scene.verdict(), scene.message().contains("has stopped")),
+                (Some(verdict), shows),
+                "{failure:?}"
+            );
+            assert_eq!(writes.len(), usize::from(shows));
+
+            // Neither an outage nor a restart takes it back.
+            scene = scene.vault_down();
+            assert_eq!(scene.reconcile().writes(), "");
+            scene.restart();
+            scene.problem = None;
+            assert_eq!(scene.reconcile().writes(), "");
+
+            scene = scene.vault(&good());
+            scene.settle();
+            assert_eq!(
+                (scene.verdict(), scene.message()),
+                (Some(Healthy), "every host has a valid certificate")
+            );
+        }
+    }
+
+    #[test]
+    fn an_adopted_secret_that_the_vault_has_never_filled_is_as_under_a_new_uri() {
+        let adopting = || {
+            let consenting = tls_secret(SECRET, &good()).annotated("kvtls.dev/adopt", "true");
+            Scene::new(web()).with_secret(consenting)
+        };
+        for (mut scene, verdict) in [
+            (adopting().failing(NotFound), Degraded),
+            (adopting().failing(Role), Degraded),
+            (adopting().vault(&self_signed()), Degraded),
+            (adopting().failing(Throttled), Healthy),
+            (adopting().vault(&good()), Healthy),
+        ] {
+            scene.settle();
+            assert_eq!(scene.verdict(), Some(verdict), "{}", scene.message());
+            assert_eq!(scene.tls_secrets(), [SECRET]);
+        }
+    }
+
+    #[test]
+    fn a_hold_shows_and_under_a_new_uri_it_degrades() {
+        for (uri, verdict) in [(WEB.to_owned(), Healthy), (format!("{WEB}x"), Degraded)] {
+            let mut scene = Scene::serving(&good()).vault(&self_signed());
+            scene.object = scene.object.annotated(URI, uri);
+            // The scene has one list of versions, and the first is not the new URI's.
+            scene.may_list = false;
+            scene.settle();
+            assert_eq!(scene.verdict(), Some(verdict));
+            assert!(scene.message().contains("kvtls approve"));
+        }
+    }
+
+    #[test]
+    fn the_answer_to_a_refresh_names_an_outage() {
+        let mut scene = Scene::serving(&good()).vault_down();
+        scene.object = scene.object.annotated("kvtls.dev/refresh", "1");
+        assert_eq!(scene.settle().writes.len(), 1);
+        assert!(scene.message().contains("did not answer in time"));
+    }
+
+    #[test]
+    fn an_outage_during_a_hold_writes_nothing() {
+        let mut scene = Scene::serving(&good()).vault(&self_signed());
+        scene.settle();
+        scene = scene.vault_down_since_the_last_read();
+        assert_eq!(scene.reconcile().writes(), "");
+        scene.problem = None;
+        assert_eq!(scene.reconcile().writes(), "");
+    }
+
+    #[test]
+    fn what_was_recorded_of_one_uri_does_not_stand_for_the_next() {
+        let mut scene = Scene::new(web()).failing(NotFound);
+        scene.settle();
+        scene.object = scene.object.annotated(URI, format!("{WEB}x"));
+        scene = scene.failing(Network("no such host".into()));
+        scene.settle();
+        assert!(
+            scene.message().contains("no such host"),
+            "{}",
+            scene.message()
+        );
+    }
+
+    #[test]
+    fn a_verdict_that_was_restored_without_its_secret_does_not_stand() {
+        let mut scene = Scene::new(Scene::serving(&good()).object);
+        scene.settle();
+        scene.pass(Duration::from_secs(2));
+        scene.settle();
+        assert_eq!(scene.verdict(), Some(Progressing));
+    }
+
+    #[test]
+    fn an_expiry_is_named_before_any_trouble_with_the_vault() {
+        for failure in [Timeout, Role] {
+            let mut scene = Scene::serving(&good()).failing(failure);
+            scene.pass(Duration::from_hours(24 * 400));
+            scene.settle();
+            let expiry = r#"the certificate in Secret "keyvault-web" expired at"#;
+            assert!(scene.message().starts_with(expiry), "{}", scene.message());
+            assert_eq!(scene.verdict(), Some(Degraded));
+        }
+    }
+}

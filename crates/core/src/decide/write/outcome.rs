@@ -1,0 +1,104 @@
+//! What follows from the write to one Secret or Certificate, besides its status.
+
+use super::{Applied, Step, WriteOutcome, write_backoff::WriteBackoff};
+use crate::{
+    decide::{
+        Candidate, Event, Observed, Reads,
+        memory::{SecretMemory, Trouble},
+        requeue::Wake,
+    },
+    problem::Problem,
+    rollout::Sighting,
+    status::Obstacle,
+};
+
+#[derive(Default)]
+pub(in crate::decide) struct Outcome {
+    pub memory: SecretMemory,
+    /// Why the write was not made.
+    pub problem: Option<Problem>,
+    /// Those that are sent once, as opposed to standing Warnings.
+    pub events: Vec<Event>,
+    pub wakes: Vec<Wake>,
+    pub follow_up: Option<VaultFollowUp>,
+}
+
+/// What to have at hand for a Secret, besides the vault's latest version.
+#[derive(Clone)]
+pub struct VaultFollowUp {
+    pub secret: String,
+    /// The Secret now holds this.
+    pub copy: Option<Candidate>,
+    pub reads: Reads,
+    pub sighting: Option<Sighting>,
+}
+
+impl Outcome {
+    /// As much as the write itself says.
+    pub(in crate::decide) fn of(applied: &Applied, observed: &Observed) -> Self {
+        let name = &applied.output.name;
+        let mut outcome = Self {
+            memory: SecretMemory {
+                trouble: None,
+                ..observed.state.secret(name)
+            },
+            ..Self::default()
+        };
+        match (&applied.output.step, &applied.outcome) {
+            (Step::Blocked(problem), _) => outcome.problem = Some(problem.clone()),
+            (Step::Defer(wait), _) => outcome.wakes.push(Wake::Resume(*wait)),
+            (Step::Write(write), WriteOutcome::Written) if !observed.settings.dry_run => {
+                let backoff = WriteBackoff::after(
+                    outcome.memory.backoff,
+                    write.attempt,
+                    observed.now.monotonic,
+                );
+                outcome.memory.backoff = Some(backoff);
+            }
+            (Step::Write(write), WriteOutcome::Refused(cause)) => {
+                outcome.problem = Some(Problem::WriteRefused {
+                    kind: write.api_type.kind(),
+                    name: name.clone(),
+                    cause: cause.clone(),
+                });
+            }
+            (Step::Write(_) | Step::Keep | Step::LeaveToTheHolder, _) => {}
+        }
+        if outcome.problem.is_some() || applied.outcome == WriteOutcome::Failed {
+            outcome.memory.trouble = Some(Trouble::Unwritable);
+        }
+        outcome
+    }
+
+    /// While a rival's contents are in place most of the time, the verdict stays Degraded rather than follow each write.
+    pub(in crate::decide) fn noting_a_lost_fight(
+        mut self,
+        is_overwritten: bool,
+        observed: &Observed,
+    ) -> Self {
+        let was_losing =
+            observed.state.secret(&self.memory.name).trouble == Some(Trouble::Overwritten);
+        let is_a_fight = self
+            .memory
+            .backoff
+            .is_some_and(|backoff| backoff.is_a_fight(observed.now.monotonic));
+        if is_a_fight && (is_overwritten || was_losing) {
+            self.memory.trouble = Some(Trouble::Overwritten);
+        }
+        self
+    }
+
+    pub(in crate::decide) fn is_losing_a_fight(&self) -> bool {
+        self.memory.trouble == Some(Trouble::Overwritten)
+    }
+}
+
+/// For a problem that keeps the object from having the Secret at all.
+pub(in crate::decide) fn obstacle(problem: Problem) -> Obstacle {
+    match problem.bare() {
+        Problem::NameHeld { .. } | Problem::SharedDifferently { .. } => {
+            Obstacle::OwnedByAnother(problem)
+        }
+        _ => Obstacle::Blocked(problem),
+    }
+}

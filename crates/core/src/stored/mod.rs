@@ -1,0 +1,26 @@
+//! What kvtls stores in a cluster, each with its one reader. A later release has to read all of it, so add fields, but
+//! never rename one. docs/configuration.md has the formats.
+
+mod command;
+pub mod crd;
+mod health;
+pub mod history;
+mod ownership;
+mod reason;
+mod revoked;
+mod rollout_entry;
+mod rollout_record;
+pub(crate) mod status_record;
+mod versions;
+
+pub use command::{Action, Command, MAX_REASON};
+pub use crd::Template;
+pub use health::{Health, Verdict};
+pub use history::History;
+pub use ownership::Ownership;
+pub use reason::Reason;
+pub use revoked::Revoked;
+pub use rollout_entry::{Known, Proposal, ProposalVerdict, Rollout};
+pub use rollout_record::{ClusterCommand, Progress, RolloutRecord};
+pub use status_record::{Contents, Entry, Note, Record, RotationState};
+pub use versions::Versions;
