@@ -29,8 +29,8 @@ pub(crate) async fn commit(
     } = decision;
     memory.state = state;
     for mut follow_up in follow_ups {
-        if let Some(sighting) = follow_up.sighting.take() {
-            ctx.rollout.note(sighting, ctx);
+        if let Some(news) = follow_up.news.take() {
+            ctx.rollout.note(news, ctx);
         }
         wakes.extend(
             memory

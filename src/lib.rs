@@ -17,6 +17,7 @@ mod commit;
 mod context;
 mod controller;
 mod events;
+mod feed;
 mod hosts;
 mod leader;
 mod lending;
@@ -120,7 +121,10 @@ async fn operate(setup: Setup, config: kube::Config) -> Result<(), RunError> {
         ctx.readiness.clone(),
         move || scraped.render_metrics(),
     ));
-    controller::start(&ctx, &watching, controllers);
+    for parts in controllers {
+        controller::start(&ctx, &watching, parts);
+    }
+    controller::watch_the_rest(&ctx, &watching);
 
     let elects = settings.leader_elect && !settings.dry_run;
     let mut candidacy = elects

@@ -7,7 +7,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kvtls_core::{
     api::{ApiType, Kind, Untyped},
     key::Key,
-    rollout::{Rollouts, Sighting},
+    rollout::{Rollouts, VersionNews},
     stored::{Rollout, RolloutRecord},
 };
 use kvtls_io::cluster::{ApiError, Write};
@@ -45,9 +45,9 @@ impl Record {
         self.known.lock().get(certificate)
     }
 
-    pub(crate) fn note(&self, sighting: Sighting, ctx: &Context) {
-        let certificate = sighting.certificate.clone();
-        let is_a_verdict_due = self.known.lock().note(sighting);
+    pub(crate) fn note(&self, news: VersionNews, ctx: &Context) {
+        let certificate = news.certificate.clone();
+        let is_a_verdict_due = self.known.lock().note(news);
         if is_a_verdict_due {
             wake(Some(vec![certificate]), ctx);
         }

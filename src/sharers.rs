@@ -68,7 +68,7 @@ pub(crate) fn agree(object: &Object, other: &ObjectId, secret: &Key, ctx: &Conte
     })
 }
 
-/// One that comes wakes nobody: it changes the Secret if it has a say. Nor does a verdict.
+/// A new sharer does not requeue the others, since it writes the Secret itself if it may. Nor does a new verdict.
 pub(crate) fn on_change(
     ctx: &Context,
     old: Option<&Object>,

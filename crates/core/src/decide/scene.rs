@@ -405,7 +405,7 @@ impl Scene {
         for follow_up in decision.follow_ups.clone() {
             self.reads.ids.extend(follow_up.reads.ids);
             self.reads.listing |= follow_up.reads.listing;
-            self.rollouts.note(follow_up.sighting.unwrap_or_default());
+            self.rollouts.note(follow_up.news.unwrap_or_default());
         }
         Reconciled { applied, decision }
     }

@@ -3,7 +3,7 @@
 //! ```text
 //! a command with -A --> Proposal --> RolloutRecord <--> Rollouts --> Rollout --> the rule on versions
 //!                                                          ^                          |
-//!                                                          '--------- Sighting <------'
+//!                                                          '------- VersionNews <-----'
 //! ```
 //!
 //! Only the operator changes a `Rollout`, and only by what the vault has told it.
@@ -14,4 +14,4 @@ mod rollouts;
 pub mod steps;
 
 pub use index::{Relatives, SecretIndex};
-pub use rollouts::{Rollouts, Sighting, Update};
+pub use rollouts::{Rollouts, Update, VersionNews};

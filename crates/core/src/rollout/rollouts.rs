@@ -22,7 +22,7 @@ pub struct Rollouts {
 
 /// What one reconcile has learnt of a certificate from the vault.
 #[derive(Clone, Default)]
-pub struct Sighting {
+pub struct VersionNews {
     pub certificate: String,
     pub versions: Vec<Known>,
     pub verdict: Option<(Timestamp, ProposalVerdict)>,
@@ -105,19 +105,19 @@ impl Rollouts {
     }
 
     /// Returns whether a proposal is waiting, and now has more to be judged by.
-    pub fn note(&mut self, sighting: Sighting) -> bool {
-        let Ok(mut known) = self.get(&sighting.certificate) else {
+    pub fn note(&mut self, news: VersionNews) -> bool {
+        let Ok(mut known) = self.get(&news.certificate) else {
             return false;
         };
         let before = known.clone();
-        for version in &sighting.versions {
+        for version in &news.versions {
             Arc::make_mut(&mut known).note(version);
         }
-        if let Some(verdict) = sighting.verdict {
-            self.verdicts.insert(sighting.certificate.clone(), verdict);
+        if let Some(verdict) = news.verdict {
+            self.verdicts.insert(news.certificate.clone(), verdict);
         }
         let is_due = known.pending().is_some() && known != before;
-        self.certificates.insert(sighting.certificate, known);
+        self.certificates.insert(news.certificate, known);
         is_due
     }
 

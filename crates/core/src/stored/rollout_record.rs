@@ -298,7 +298,7 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::rollout::{Rollouts, Sighting};
+    use crate::rollout::{Rollouts, VersionNews};
 
     fn id(letter: char) -> String {
         letter.to_string().repeat(32)
@@ -310,14 +310,14 @@ mod tests {
         RolloutRecord::read(Some(&Deserialize::deserialize(&map).unwrap())).unwrap()
     }
 
-    fn sighting(certificate: &str, letter: char, created: i64) -> Sighting {
+    fn news(certificate: &str, letter: char, created: i64) -> VersionNews {
         let known = Known {
             version: id(letter),
             created: Timestamp::from_second(created).ok(),
             good: true,
             ..Known::default()
         };
-        Sighting {
+        VersionNews {
             certificate: certificate.to_owned(),
             versions: vec![known],
             verdict: None,
@@ -337,7 +337,7 @@ mod tests {
             let data = json!({format!("shop.web.{key}"): value, "shop.api.versions": sound, "a-note": "?"});
             let mut rollouts = Rollouts::default();
             rollouts.note_read(Ok(record(&data)));
-            rollouts.note(sighting("shop/web", 'b', 1));
+            rollouts.note(news("shop/web", 'b', 1));
             assert!(
                 rollouts.get("shop/web").is_err() && rollouts.get("shop/api").is_ok(),
                 "{value}"
@@ -352,7 +352,7 @@ mod tests {
         for (created, is_kept_out) in [(59, true), (61, false)] {
             let mut rollouts = Rollouts::default();
             rollouts.note_read(Ok(record(&json!({"shop.web.pin": pin.to_string()}))));
-            rollouts.note(sighting("shop/web", 'b', created));
+            rollouts.note(news("shop/web", 'b', created));
             assert_eq!(
                 rollouts.get("shop/web").unwrap().has_rolled_back(&id('b')),
                 is_kept_out
@@ -365,8 +365,7 @@ mod tests {
         let held = json!({"versions": [id('a'), id('b')], "lastGood": 0, "holders": []});
         let mut rollouts = Rollouts::default();
         rollouts.note_read(Ok(record(&json!({"zoo.web.last-good": held.to_string()}))));
-        (0..12_000)
-            .for_each(|number| _ = rollouts.note(sighting(&format!("busy/{number}"), 'c', 1)));
+        (0..12_000).for_each(|number| _ = rollouts.note(news(&format!("busy/{number}"), 'c', 1)));
         let data = rollouts.update(|_| true).unwrap().patch["data"].take();
         assert!(data.to_string().len() < 1 << 20 && data["busy.0.versions"].is_string());
         assert_eq!(data.get("zoo.web.last-good"), Some(&Value::Null));

@@ -141,9 +141,9 @@ impl Operator {
         memory.secrets.retain(|secret, _| plan.wants(secret));
         for follow_up in decision.follow_ups {
             follow_up
-                .sighting
+                .news
                 .into_iter()
-                .for_each(|sighting| is_busy |= self.rollouts.note(sighting));
+                .for_each(|news| is_busy |= self.rollouts.note(news));
             let (copy, reads) = memory.secrets.entry(follow_up.secret).or_default();
             is_busy |= follow_up.reads != *reads;
             *copy = follow_up.copy.or(copy.take());

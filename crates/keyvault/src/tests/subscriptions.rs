@@ -103,7 +103,7 @@ impl Scene {
             version: latest.version,
         });
         let follow_up = VaultFollowUp {
-            sighting: None,
+            news: None,
             secret: SECRET.to_owned(),
             copy,
             reads: kvtls_core::decide::Reads {

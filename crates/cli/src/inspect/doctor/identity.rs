@@ -4,12 +4,12 @@ use k8s_openapi::api::core::v1::{EnvVar, Pod};
 use kube::{Api, api::ListParams, core::Selector};
 use kvtls_core::api::ApiType;
 
-use super::{Failure, Finding, Patient};
+use super::{Checkup, Failure, Finding};
 
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 const WEBHOOK_LABEL: &str = "azure.workload.identity/use";
 
-impl Patient<'_> {
+impl Checkup<'_> {
     pub(super) async fn identity(&self) -> Result<Finding, Failure> {
         let deployment = self.deployment;
         let template = deployment.spec.template.metadata.as_ref();

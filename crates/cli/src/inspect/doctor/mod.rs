@@ -58,7 +58,7 @@ enum Finding {
 }
 
 /// One Deployment of kvtls.
-struct Patient<'a> {
+struct Checkup<'a> {
     cluster: &'a Cluster,
     installed: &'a Installed,
     instance: &'a Instance,
@@ -104,14 +104,14 @@ impl Doctor {
                 lines.push(operator::absent(installed, instance).of("operator"));
                 continue;
             };
-            let patient = Patient {
+            let checkup = Checkup {
                 cluster: &view.cluster,
                 installed,
                 instance,
                 deployment,
                 settings: &instance.planner.settings,
             };
-            lines.extend(patient.examine().await?);
+            lines.extend(checkup.examine().await?);
         }
         if !installed.instances[0].is_assumed {
             lines.push(objects::check(&view, installed).await?.of("objects"));
@@ -132,7 +132,7 @@ impl Doctor {
     }
 }
 
-impl Patient<'_> {
+impl Checkup<'_> {
     async fn examine(&self) -> Result<Vec<Line>, Failure> {
         Ok(vec![
             self.runs().of("operator"),

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 
-use super::{Failure, Finding, Installed, Instance, Patient};
+use super::{Checkup, Failure, Finding, Installed, Instance};
 use crate::{installation::deployments::Deployed, output};
 
 /// Our clock is not the leader's.
@@ -20,7 +20,7 @@ pub(super) fn absent(installed: &Installed, assumed: &Instance) -> Finding {
     )
 }
 
-impl Patient<'_> {
+impl Checkup<'_> {
     pub(super) fn runs(&self) -> Finding {
         let Deployed {
             key, spec, status, ..

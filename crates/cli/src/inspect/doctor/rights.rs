@@ -13,7 +13,7 @@ use kvtls_core::{
 };
 use kvtls_io::cluster::ApiError;
 
-use super::{Failure, Finding, Patient};
+use super::{Checkup, Failure, Finding};
 
 const CONCURRENCY: usize = 16;
 const READ: &[&str] = &["list", "watch"];
@@ -81,7 +81,7 @@ fn needed(settings: &Settings, home: &str) -> Vec<Right> {
         .collect()
 }
 
-impl Patient<'_> {
+impl Checkup<'_> {
     pub(super) async fn rights(&self) -> Result<Finding, Failure> {
         let user = format!(
             "system:serviceaccount:{}:{}",

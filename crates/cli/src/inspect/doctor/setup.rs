@@ -7,9 +7,9 @@ use kvtls_core::{
 };
 use wildmatch::WildMatch;
 
-use super::{Failure, Finding, Patient};
+use super::{Checkup, Failure, Finding};
 
-impl Patient<'_> {
+impl Checkup<'_> {
     /// Most clusters lack some of the default classes, so only one that a person has named must exist.
     pub(super) async fn classes(&self) -> Result<Finding, Failure> {
         let (settings, defaults) = (

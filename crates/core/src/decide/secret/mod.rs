@@ -147,7 +147,7 @@ pub(super) fn output(
         !versions.holds_its_approval()
             && !cutover::steps_back(object, slot, info, observed).is_empty()
     };
-    // What a cut-over holds back is no yardstick for a version that would let the hosts move. That need only cover the
+    // Do not compare with a version that a cut-over has kept hosts from moving to. A better one need only cover the
     // hosts that had no TLS, and so moved at once.
     let is_unproven = found.borrowers.is_empty()
         && found

@@ -23,7 +23,7 @@ use crate::{
     kinds::Object,
     plan::Slot,
     problem::{Problem, VaultFailure, VersionProblem},
-    rollout::Sighting,
+    rollout::VersionNews,
     source::Source,
     status::{Awaiting, Obstacle, Origin, Rotation, SecretStatus, ServedCertificate, Serving},
     stored::Versions,
@@ -241,15 +241,15 @@ impl VaultSecret<'_> {
     }
 
     /// A version counts as served only once hosts can have it.
-    fn sighting(&self) -> Option<Sighting> {
-        let mut sighting = self.chosen().sighting.clone()?;
+    fn news(&self) -> Option<VersionNews> {
+        let mut news = self.chosen().news.clone()?;
         let versions = self.versions();
         if self.version_in_place().is_none() || versions.held == versions.present {
-            for known in &mut sighting.versions {
+            for known in &mut news.versions {
                 known.served = false;
             }
         }
-        Some(sighting)
+        Some(news)
     }
 
     /// What is wrong with the certificate that it holds, worst first.
@@ -287,7 +287,7 @@ impl VaultSecret<'_> {
             secret: slot.secret.clone(),
             copy: self.version_in_place().cloned(),
             reads: chosen.reads.clone(),
-            sighting: self.sighting(),
+            news: self.news(),
         });
         if self.is_written() {
             outcome.events = secret_events::for_write(self, chosen);

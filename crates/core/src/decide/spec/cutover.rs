@@ -631,7 +631,7 @@ mod tests {
     }
 
     #[test]
-    fn a_version_that_is_held_back_is_no_yardstick() {
+    fn a_version_that_is_held_back_keeps_out_no_better_one() {
         const NEW_HOST: &str = "new.example.com";
         let wrong = testbed::forge::from_another_root;
         for (next, is_taken) in [

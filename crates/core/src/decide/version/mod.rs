@@ -2,11 +2,11 @@
 
 mod baseline;
 mod intent;
+mod news;
 mod pin;
 mod reads;
 mod record;
 mod rule;
-mod sighting;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +22,7 @@ use super::VaultSlot;
 use crate::{
     kinds::Secret,
     problem::{BadRequest, HostProblem, Problem, VaultFailure, VersionProblem},
-    rollout::Sighting,
+    rollout::VersionNews,
     source::CertificateUri,
     stored::Versions,
 };
@@ -102,7 +102,7 @@ pub(super) struct Chosen {
     pub is_reading: bool,
     /// The Secret's annotations once it is written.
     pub versions: Arc<Versions>,
-    pub sighting: Option<Sighting>,
+    pub news: Option<VersionNews>,
 }
 
 impl Candidate {
@@ -184,7 +184,7 @@ impl<'a> Choice<'a> {
         }
         // What is read from here on is for the cluster's sake, and the Secret does not wait for it.
         let is_reading = self.vault.is_awaited();
-        let sighting = sighting::of(self, &pick);
+        let news = news::of(self, &pick);
         Chosen {
             versions: Arc::new(record::after(self, intent, &pick)),
             version: pick.version,
@@ -193,7 +193,7 @@ impl<'a> Choice<'a> {
             problems: pick.problems,
             reads: self.vault.reads(),
             is_reading,
-            sighting,
+            news,
         }
     }
 

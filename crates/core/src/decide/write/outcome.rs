@@ -8,7 +8,7 @@ use crate::{
         requeue::Wake,
     },
     problem::Problem,
-    rollout::Sighting,
+    rollout::VersionNews,
     status::Obstacle,
 };
 
@@ -30,7 +30,7 @@ pub struct VaultFollowUp {
     /// The Secret now holds this.
     pub copy: Option<Candidate>,
     pub reads: Reads,
-    pub sighting: Option<Sighting>,
+    pub news: Option<VersionNews>,
 }
 
 impl Outcome {

@@ -5,11 +5,11 @@ use kvtls_x509::CertInfo;
 use super::{Candidate, Choice, Pick, is_held, reads::Awaited};
 use crate::{
     problem::BadRequest,
-    rollout::{Sighting, steps::MAX_HINTS},
+    rollout::{VersionNews, steps::MAX_HINTS},
     stored::{Action, Known, Proposal, ProposalVerdict},
 };
 
-pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
+pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<VersionNews> {
     let found = choice.found;
     if choice.uri.version().is_some() || !found.is_answered() || found.record_problem.is_some() {
         return None;
@@ -41,7 +41,7 @@ pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<Sighting> {
         !choice.vault.is_awaited() && (versions.is_empty() || choice.awaits_cutover);
     let proposal = found.rollout.pending().filter(|_| is_up_to_date);
     let verdict = proposal.and_then(|it| Some((it.command.at, verdict_on(it, choice).ok()?)));
-    (!versions.is_empty() || verdict.is_some()).then(|| Sighting {
+    (!versions.is_empty() || verdict.is_some()).then(|| VersionNews {
         certificate: choice.uri.short(),
         versions,
         verdict,
