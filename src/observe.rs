@@ -49,7 +49,7 @@ pub(crate) async fn observe<'a>(
         now: now(),
     };
     let mut observed = Observed::new(ctx.settings(), memory.state.clone(), observer.now);
-    // Until the slots have subscribed, so that a renamed one finds what the cache has for it even in an outage.
+    // Old subscriptions stay until the slots have subscribed, so a renamed slot keeps its cached version in an outage.
     let _ending = memory
         .subscriptions
         .follow_plan(&ctx.subscriber(object), plan);
@@ -185,7 +185,7 @@ impl Observer<'_> {
         }
         if ctx.settings().secret_sync {
             let rollout = |certificate: &str| ctx.rollout.get(certificate);
-            let example = |certificate: &str| self.example(name, certificate);
+            let example = |certificate: &str| self.versions_of_a_peer(name, certificate);
             decide::secret::recall(name, uri, &mut found, &memory.state, rollout, example);
         }
         let is_pinned = decide::secret::is_pinned(name, &found, &memory.state, self.now);
@@ -241,7 +241,7 @@ impl Observer<'_> {
         .await
     }
 
-    fn example(&self, name: &str, certificate: &str) -> Option<Arc<Versions>> {
+    fn versions_of_a_peer(&self, name: &str, certificate: &str) -> Option<Arc<Versions>> {
         let (ctx, key) = (self.ctx, self.key(name));
         let secrets = &ctx.caches.secrets;
         let relatives = secrets.search(|index| index.relatives(&key, certificate, self.now.wall));

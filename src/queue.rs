@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// More concurrent writes add little to the API server's throughput, and each costs a connection.
-const WIDTH: usize = 24;
-/// Those of the bulk lane while a user's change is under way, and for a while after, since changes come in bursts. Its
+const MAX_ACTIVE: usize = 24;
+/// How many bulk reconciles may run during a user's change, and just after it, since changes come in bursts. Its
 /// writes then find short queues in the API server.
 const DURING_A_CHANGE: usize = 4;
 const AFTER_A_CHANGE: usize = 10;
@@ -132,7 +132,7 @@ impl ReconcileQueue {
         };
         let lane = match state.called.remove(id) {
             Some(lane) => lane,
-            None if state.has_width(priority)
+            None if state.has_room(priority)
                 && state
                     .lane(priority)
                     .waiting
@@ -177,7 +177,7 @@ impl ReconcileQueue {
 
     fn call_next(&self, state: &mut State) {
         for lane in [Priority::Urgent, Priority::Bulk] {
-            while state.has_width(lane)
+            while state.has_room(lane)
                 && let Some((namespace, id)) = state.lane(lane).dequeue()
             {
                 if lane == Priority::Bulk && state.bulk.waiting.waiting_of(&namespace) == 0 {
@@ -239,14 +239,14 @@ impl State {
         }
     }
 
-    fn has_width(&self, lane: Priority) -> bool {
+    fn has_room(&self, lane: Priority) -> bool {
         match lane {
-            Priority::Urgent => self.urgent.active < WIDTH,
+            Priority::Urgent => self.urgent.active < MAX_ACTIVE,
             Priority::Bulk if self.urgent.active > 0 => self.bulk.active < DURING_A_CHANGE,
             Priority::Bulk if self.last_change.is_some_and(|at| at.elapsed() < BURST) => {
                 self.bulk.active < AFTER_A_CHANGE
             }
-            Priority::Bulk => self.bulk.active < WIDTH,
+            Priority::Bulk => self.bulk.active < MAX_ACTIVE,
         }
     }
 }
@@ -254,7 +254,7 @@ impl State {
 impl Default for Lane {
     fn default() -> Self {
         Self {
-            waiting: FairQueue::new(LIMIT, WIDTH),
+            waiting: FairQueue::new(LIMIT, MAX_ACTIVE),
             queued: HashSet::new(),
             active: 0,
         }
@@ -317,7 +317,7 @@ mod tests {
         queue.wake([id(5000)], Priority::Urgent);
         assert_eq!(
             triggered(),
-            (0..WIDTH).chain([5000]).map(id).collect::<Vec<_>>()
+            (0..MAX_ACTIVE).chain([5000]).map(id).collect::<Vec<_>>()
         );
 
         queue.expedite(&id(900));
@@ -330,7 +330,7 @@ mod tests {
         queue.forget(&id(4));
         assert_eq!(triggered(), [], "bulk work narrows for a change");
         drop(queue.enter(&id(5000)));
-        assert_eq!(triggered(), [id(WIDTH), id(WIDTH + 1)]);
+        assert_eq!(triggered(), [id(MAX_ACTIVE), id(MAX_ACTIVE + 1)]);
     }
 
     #[test]

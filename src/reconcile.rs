@@ -51,11 +51,11 @@ async fn reconcile(
     let observed = observe::observe(object, &plan, memory, ctx).await?;
     let outputs = decide::outputs(object, &plan, &observed);
     let (applied, written) = apply(outputs, object, &observed.state, ctx).await;
-    // Our own write wakes nothing. A deleted object must not be taken up again.
+    // Our write to a Secret triggers no reconcile, so tell the probe now, unless the object has been deleted.
     if ctx.caches.objects.get(&object.id).is_some() {
         ctx.probes.follow(object, &plan, ctx);
     }
-    let decision = decide::object(object, &plan, &observed, &applied);
+    let decision = decide::for_object(object, &plan, &observed, &applied);
     let wakes = commit(decision, object, &plan, memory, ctx).await?;
     written.map(|()| wakes)
 }
@@ -64,7 +64,7 @@ async fn reconcile(
 #[error("{cause}")]
 pub(crate) struct Error {
     cause: Cause,
-    /// The object's, this one included.
+    /// Failures in a row, with this one.
     failures: Backoff,
 }
 
@@ -86,7 +86,7 @@ pub(crate) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
         return Ok(Action::await_change());
     };
     let mut memory = ctx.memories.take(&object);
-    // It is skipped only once: after a restore of etcd, the patch never comes back.
+    // The cache is from before our patch. Skip only once, since a restore of etcd may have lost that.
     if memory.patched.take().as_ref() == Some(&object.resource_version) {
         ctx.memories.put_back(&object.id, memory);
         return Ok(Action::requeue(LAST_RETRY));

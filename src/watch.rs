@@ -42,7 +42,7 @@ pub(crate) enum WatchEvent<T> {
     ListEnded(Availability),
 }
 
-/// Unless it is served, a type has no objects.
+/// A type that is missing or forbidden counts as empty.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Availability {
     Served,
@@ -287,7 +287,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
     }
 }
 
-/// Whether the watch must have worked since its last failure. A quiet one gives no other sign of that than time.
+/// Whether this failure stands alone. An idle watch sends no events, so go by the time since the last failure.
 fn is_isolated(was_cut_off: bool, since_last_failure: Option<Duration>) -> bool {
     // A stream that was cut off had been working. Any other attempt may have hung until its timeout.
     let longest_failure = Duration::from_secs(if was_cut_off { 2 } else { 90 });

@@ -1,7 +1,7 @@
 //! Every decision of a reconcile, as pure functions. Nothing here reads a clock, a cache or a client.
 //!
 //! There are two decisions, because what the spec may point at depends on whether the Secret's write succeeded:
-//! [`outputs`] says what to write to each Secret and Certificate, and [`object`] what follows for the object itself.
+//! [`outputs`] says what to write to each Secret and Certificate, and [`for_object`] what follows for the object itself.
 
 mod bundle;
 mod issuer;
@@ -105,7 +105,12 @@ pub fn statuses(
     conclude(object, plan, observed, applied).0
 }
 
-pub fn object(object: &Object, plan: &Plan, observed: &Observed, applied: &[Applied]) -> Decision {
+pub fn for_object(
+    object: &Object,
+    plan: &Plan,
+    observed: &Observed,
+    applied: &[Applied],
+) -> Decision {
     let (secrets, outcomes) = conclude(object, plan, observed, applied);
     let mut decision = Decision::following(outcomes, object, plan, observed);
     decision.state.refusals = refusals::track(object, plan, &secrets, observed);

@@ -385,7 +385,7 @@ impl Scene {
             .into_iter()
             .map(|output| self.apply(output, outcome))
             .collect();
-        let decision = super::object(&object, &plan, &observed, &applied);
+        let decision = super::for_object(&object, &plan, &observed, &applied);
         self.state = decision
             .patch
             .as_ref()

@@ -130,7 +130,7 @@ impl Operator {
             .into_iter()
             .map(|output| self.apply(output, &object.id.key, cluster, now))
             .collect();
-        let decision = decide::object(&object, &plan, &observed, &applied);
+        let decision = decide::for_object(&object, &plan, &observed, &applied);
 
         let mut is_busy = applied
             .iter()

@@ -22,7 +22,7 @@ use super::{
         sharing::Role,
     },
     spec::cutover,
-    version::{Choice, Chosen, Vault},
+    version::{Chosen, RuleInputs, Vault},
     write::{Method, Output, Step, Write},
 };
 use crate::{
@@ -91,7 +91,7 @@ pub fn is_a_predecessor(
         && stored.versions.present_of(uri).is_some()
 }
 
-/// Fills in what people have said beyond the Secret's own annotations. `example` is asked only for a new Secret.
+/// Adds the rollout record, and for a new Secret the annotations of the one that it takes after.
 pub fn recall(
     name: &str,
     uri: &CertificateUri,
@@ -171,14 +171,14 @@ pub(super) fn output(
         },
         borrowers: &found.borrowers,
     };
-    let mut choice = choice(object, name, uri, hosts, &versions, found, observed);
+    let mut inputs = inputs(object, name, uri, hosts, &versions, found, observed);
     if is_unproven {
-        choice.holding = Holding::BasicsOnly;
+        inputs.holding = Holding::BasicsOnly;
     }
-    if choice.awaits_cutover {
-        choice.outgoing = cutover::displaced(slot, observed);
+    if inputs.awaits_cutover {
+        inputs.outgoing = cutover::displaced(slot, observed);
     }
-    let mut chosen = choice.choose();
+    let mut chosen = inputs.choose();
     // A version that the hosts may not move to is held too, and `kvtls approve` has to find it.
     let next = chosen
         .version
@@ -237,7 +237,7 @@ pub(super) fn restore(
         &found.copy.as_ref()?.uri,
         versions(name, found, &observed.state),
     );
-    let chosen = choice(object, name, uri, hosts, &versions, found, observed).choose();
+    let chosen = inputs(object, name, uri, hosts, &versions, found, observed).choose();
     Some(fill(object, name, chosen, found, observed))
 }
 
@@ -255,7 +255,7 @@ pub fn versions(name: &str, found: &VaultSlot, state: &ObjectState) -> Arc<Versi
     }
 }
 
-fn choice<'a>(
+fn inputs<'a>(
     object: &Object,
     name: &'a str,
     uri: &'a CertificateUri,
@@ -263,9 +263,9 @@ fn choice<'a>(
     versions: &'a Versions,
     found: &'a VaultSlot,
     observed: &Observed,
-) -> Choice<'a> {
+) -> RuleInputs<'a> {
     let awaits_cutover = awaits_cutover(object, name, found, observed.settings);
-    Choice {
+    RuleInputs {
         secret: name,
         uri,
         found,

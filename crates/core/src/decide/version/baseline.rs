@@ -10,11 +10,11 @@ use kvtls_x509::{
 };
 
 use super::{
-    Basis, Candidate, Choice, Intent, Judged, Pick, is_held, reads::Awaited, rule::MAX_TRIED,
+    Basis, Candidate, Intent, Judged, Pick, RuleInputs, is_held, reads::Awaited, rule::MAX_TRIED,
 };
 
 pub(super) struct Baseline<'c, 'a> {
-    choice: &'c Choice<'a>,
+    inputs: &'c RuleInputs<'a>,
     intent: &'c Intent,
     /// `None` when there is nothing in date to go by.
     info: Option<&'a Arc<CertInfo>>,
@@ -24,47 +24,47 @@ pub(super) struct Baseline<'c, 'a> {
 }
 
 impl<'c, 'a> Baseline<'c, 'a> {
-    pub(super) fn of(choice: &'c Choice<'a>, intent: &'c Intent) -> Result<Self, Awaited> {
-        if !choice.found.is_answered() {
+    pub(super) fn of(inputs: &'c RuleInputs<'a>, intent: &'c Intent) -> Result<Self, Awaited> {
+        if !inputs.found.is_answered() {
             return Err(Awaited(None));
         }
         // Our copy and its predecessor count, or deleting or renaming the Secret would let a held version through.
-        let predecessor = choice.found.predecessor.as_ref();
+        let predecessor = inputs.found.predecessor.as_ref();
         let served = [
-            choice.outgoing,
-            choice.written().map(|written| &written.info),
+            inputs.outgoing,
+            inputs.written().map(|written| &written.info),
             predecessor.and_then(|(_, secret)| secret.info.as_ref()),
-            choice.found.in_place(),
+            inputs.found.in_place(),
         ];
-        let is_in_date = |info: &&Arc<CertInfo>| info.leaf_validity.contains(choice.now);
+        let is_in_date = |info: &&Arc<CertInfo>| info.leaf_validity.contains(inputs.now);
         let served = served.into_iter().flatten().find(is_in_date);
         let last_good = match served {
-            None if choice.uri.version().is_none() => last_good(choice, intent)?,
+            None if inputs.uri.version().is_none() => last_good(inputs, intent)?,
             _ => None,
         };
         Ok(Self {
-            choice,
+            inputs,
             intent,
             info: served.or(last_good.map(|version| &version.info)),
             last_good,
-            holding: match choice.outgoing {
-                Some(_) => choice.usual_holding,
-                None => choice.holding,
+            holding: match inputs.outgoing {
+                Some(_) => inputs.usual_holding,
+                None => inputs.holding,
             },
         })
     }
 
     pub(super) fn judge(&self, next: &Candidate) -> Ruling {
-        let Self { choice, info, .. } = *self;
+        let Self { inputs, info, .. } = *self;
         if self.keeps_out(next.id()) {
             return Ruling::Hold(Objection::RolledBack);
         }
-        if self.intent.covers(next, choice) {
+        if self.intent.covers(next, inputs) {
             return Ruling::Publish;
         }
-        let is_going_back = choice.present().is_some()
-            && !choice.vault.is_newest(next.id())
-            && (choice.written())
+        let is_going_back = inputs.present().is_some()
+            && !inputs.vault.is_newest(next.id())
+            && (inputs.written())
                 .is_none_or(|written| next.version.created < written.version.created);
         let lenient = |holding: Holding| match is_going_back {
             true => holding.max(Holding::OnTheWayBack),
@@ -72,12 +72,12 @@ impl<'c, 'a> Baseline<'c, 'a> {
         };
         // It may return to a private root that it has served before.
         let may_return = is_going_back
-            && choice.outgoing.is_none()
-            && self.intent.history(choice).any(|id| id == next.id())
+            && inputs.outgoing.is_none()
+            && self.intent.history(inputs).any(|id| id == next.id())
             && !info.is_some_and(|info| info.is_trusted());
         let rulings = [
-            choice.against_the_secret(next, lenient(choice.holding)),
-            choice.compare(info, next, lenient(self.holding)),
+            inputs.against_the_secret(next, lenient(inputs.holding)),
+            inputs.compare(info, next, lenient(self.holding)),
         ];
         let counts = |ruling: &Ruling| match ruling {
             Ruling::Hold(Objection::OtherRoot { .. }) => !may_return,
@@ -91,19 +91,19 @@ impl<'c, 'a> Baseline<'c, 'a> {
 
     /// A version that was rolled back from stays out until a person names it, or the baseline is in its last hour.
     fn keeps_out(&self, id: &str) -> bool {
-        let has_time = |info: &Arc<CertInfo>| self.choice.now < info.last_hour_from();
-        self.intent.has_rolled_back(id, self.choice) && self.info.is_some_and(has_time)
+        let has_time = |info: &Arc<CertInfo>| self.inputs.now < info.last_hour_from();
+        self.intent.has_rolled_back(id, self.inputs) && self.info.is_some_and(has_time)
     }
 
     /// What a Secret takes while it has no clients is for the cut-over to object to.
     pub(super) fn judge_the_newest(&self, pick: &Pick) -> Option<Judged> {
-        let version = self.choice.found.latest.clone()?;
+        let version = self.inputs.found.latest.clone()?;
         let ruling = self.judge(&version);
         let is_taken = pick
             .version
             .as_ref()
             .is_some_and(|it| it.id() == version.id());
-        let is_left_to_the_cutover = is_taken && is_held(&ruling) && self.choice.outgoing.is_some();
+        let is_left_to_the_cutover = is_taken && is_held(&ruling) && self.inputs.outgoing.is_some();
         (!is_left_to_the_cutover).then_some(Judged { version, ruling })
     }
 
@@ -112,47 +112,47 @@ impl<'c, 'a> Baseline<'c, 'a> {
         &self,
         floor: Option<&Candidate>,
     ) -> Result<Vec<&'c str>, Awaited> {
-        let Self { choice, intent, .. } = *self;
-        if choice.uri.version().is_some() {
+        let Self { inputs, intent, .. } = *self;
+        if inputs.uri.version().is_some() {
             return Ok(Vec::new());
         }
         let has_worked = |id: &str| {
-            let known = choice.found.rollout.get(id);
+            let known = inputs.found.rollout.get(id);
             known.is_some_and(|known| known.served && known.good)
-                || intent.history(choice).any(|served| served == id)
+                || intent.history(inputs).any(|served| served == id)
         };
-        let newest = choice.found.latest.as_ref();
+        let newest = inputs.found.latest.as_ref();
         let mut is_below_a_rollback = newest.is_some_and(|newest| self.keeps_out(newest.id()));
-        let mut ids = choice.vault.earlier(intent.history(choice), floor)?;
+        let mut ids = inputs.vault.earlier(intent.history(inputs), floor)?;
         // A rollback has passed over those below it, so they are no renewal. Only one that has worked is a way back.
         ids.retain(|id| {
             is_below_a_rollback |= self.keeps_out(id);
             !is_below_a_rollback || floor.is_none() && has_worked(id)
         });
-        Ok(intent.new_approval(choice).into_iter().chain(ids).collect())
+        Ok(intent.new_approval(inputs).into_iter().chain(ids).collect())
     }
 
     /// The version that the Secret can stay on or start from, so that it need go no further back.
     pub(super) fn floor(&self) -> Result<Option<&'a Candidate>, Awaited> {
-        let choice = self.choice;
-        let is_a_choice = choice.uri.version().is_none();
-        let present = choice
+        let inputs = self.inputs;
+        let has_other_versions = inputs.uri.version().is_none();
+        let present = inputs
             .present()
-            .filter(|id| is_a_choice && !self.keeps_out(id));
+            .filter(|id| has_other_versions && !self.keeps_out(id));
         match (self.last_good, present) {
             (None, Some(present)) => {
-                let present = choice.vault.verdict(present, CertInfo::expiry)?.ok();
+                let present = inputs.vault.verdict(present, CertInfo::expiry)?.ok();
                 // What a cut-over holds back is nothing to stay on.
-                Ok(present.filter(|it| choice.outgoing.is_none() || !is_held(&self.judge(it))))
+                Ok(present.filter(|it| inputs.outgoing.is_none() || !is_held(&self.judge(it))))
             }
             (last_good, _) => Ok(last_good),
         }
     }
 
     pub(super) fn pick(&self, version: &Candidate) -> Pick {
-        let basis = if self.intent.new_approval(self.choice) == Some(version.id()) {
+        let basis = if self.intent.new_approval(self.inputs) == Some(version.id()) {
             Basis::Approved
-        } else if self.choice.is_present_disabled() {
+        } else if self.inputs.is_present_disabled() {
             Basis::GoneBack
         } else {
             Basis::Latest
@@ -163,46 +163,49 @@ impl<'c, 'a> Baseline<'c, 'a> {
     /// No version passes. The newest is still better than nothing. A Secret that has no clients yet takes it too, so
     /// that the cut-over can say what is wrong with it, and a person can approve it.
     pub(super) fn last_resort(&self) -> Pick {
-        let choice = self.choice;
+        let inputs = self.inputs;
         let may_wait_with = |newest: &&Candidate| {
-            (choice.outgoing.is_some() || self.info.is_none())
+            (inputs.outgoing.is_some() || self.info.is_none())
                 && !self.keeps_out(newest.id())
-                && !is_held(&choice.against_the_secret(newest, choice.holding))
+                && !is_held(&inputs.against_the_secret(newest, inputs.holding))
         };
-        match choice.found.latest.as_ref().filter(may_wait_with) {
+        match inputs.found.latest.as_ref().filter(may_wait_with) {
             Some(newest) => self.pick(newest),
-            None => choice.keep(Basis::Kept),
+            None => inputs.keep(Basis::Kept),
         }
     }
 }
 
 /// The version that it or its example had, or the latest good one. If that has a flaw, it is an earlier one with fewer.
-fn last_good<'a>(choice: &Choice<'a>, intent: &Intent) -> Result<Option<&'a Candidate>, Awaited> {
-    let rollout = &choice.found.rollout;
-    let newest = choice.found.latest.as_ref().map(Candidate::id);
-    let example = choice.found.example.as_ref();
-    let own = choice
+fn last_good<'a>(
+    inputs: &RuleInputs<'a>,
+    intent: &Intent,
+) -> Result<Option<&'a Candidate>, Awaited> {
+    let rollout = &inputs.found.rollout;
+    let newest = inputs.found.latest.as_ref().map(Candidate::id);
+    let example = inputs.found.example.as_ref();
+    let own = inputs
         .present()
         .or(example.and_then(|it| it.present.as_deref()));
     let is_unjudged = |id: &&str| rollout.get(id).is_none();
     let mut search = Search {
-        choice,
+        inputs,
         intent,
         fit: Vec::new(),
     };
     let known = own.into_iter().chain(rollout.good_versions());
     if !search.finds_a_flawless_one(known.chain(newest.filter(is_unjudged)))? {
-        let listed = choice.vault.earlier(std::iter::empty(), None)?;
+        let listed = inputs.vault.earlier(std::iter::empty(), None)?;
         search.finds_a_flawless_one(listed.into_iter().filter(is_unjudged).take(MAX_TRIED))?;
     }
     Ok(search
         .fit
         .into_iter()
-        .min_by_key(|version| flaws(version, choice)))
+        .min_by_key(|version| flaws(version, inputs)))
 }
 
 struct Search<'c, 'a> {
-    choice: &'c Choice<'a>,
+    inputs: &'c RuleInputs<'a>,
     intent: &'c Intent,
     fit: Vec<&'a Candidate>,
 }
@@ -212,19 +215,19 @@ impl<'a> Search<'_, 'a> {
         &mut self,
         ids: impl Iterator<Item = &'a str>,
     ) -> Result<bool, Awaited> {
-        let choice = self.choice;
-        for id in ids.filter(|id| !self.intent.has_rolled_back(id, choice)) {
+        let inputs = self.inputs;
+        for id in ids.filter(|id| !self.intent.has_rolled_back(id, inputs)) {
             // A flaw in the first is no way in for one that clients would refuse.
             let is_fit = |next: &&Candidate| {
                 let first = self.fit.first();
-                match first.map(|first| choice.in_general(first, next)) {
+                match first.map(|first| inputs.in_general(first, next)) {
                     None | Some(Ruling::Hold(Objection::SharesNoName(_))) => true,
                     Some(ruling) => !is_held(&ruling),
                 }
             };
-            if let Some(version) = choice.vault.usable(id)?.filter(is_fit) {
+            if let Some(version) = inputs.vault.usable(id)?.filter(is_fit) {
                 self.fit.push(version);
-                if flaws(version, choice) == Default::default() {
+                if flaws(version, inputs) == Default::default() {
                     return Ok(true);
                 }
             }
@@ -234,10 +237,10 @@ impl<'a> Search<'_, 'a> {
 }
 
 /// The worst first.
-fn flaws(version: &Candidate, choice: &Choice) -> (usize, bool, bool) {
+fn flaws(version: &Candidate, inputs: &RuleInputs) -> (usize, bool, bool) {
     let info = &version.info;
     (
-        info.uncovered(choice.hosts.wanted).len(),
+        info.uncovered(inputs.hosts.wanted).len(),
         !info.defects.is_empty(),
         info.revocation.is_some(),
     )

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kvtls_x509::hold::Holding;
 
-use super::{Candidate, Choice, is_held, reads::Awaited};
+use super::{Candidate, RuleInputs, is_held, reads::Awaited};
 use crate::{
     annotations::PIN_AS_ADOPTED,
     stored::{Action, Command, Versions},
@@ -20,31 +20,31 @@ pub(super) struct Intent {
 }
 
 impl Intent {
-    pub(super) fn own(choice: &Choice) -> Self {
+    pub(super) fn own(inputs: &RuleInputs) -> Self {
         Self {
-            wanted: choice.versions.clone(),
+            wanted: inputs.versions.clone(),
             is_pin_inherited: false,
         }
     }
 
-    pub(super) fn of(choice: &Choice) -> Result<Self, Awaited> {
-        let mut intent = Self::own(choice);
-        if let Some(problem) = &choice.found.record_problem
-            && (choice.present().is_none() || intent.may_rest_on_the_record(choice))
+    pub(super) fn of(inputs: &RuleInputs) -> Result<Self, Awaited> {
+        let mut intent = Self::own(inputs);
+        if let Some(problem) = &inputs.found.record_problem
+            && (inputs.present().is_none() || intent.may_rest_on_the_record(inputs))
         {
             return Err(Awaited(Some(problem.clone())));
         }
-        if choice.present().is_none() {
-            intent.start_afresh(choice);
+        if inputs.present().is_none() {
+            intent.start_afresh(inputs);
         }
-        if let Some(command) = &choice.found.rollout.command
-            && !intent.wanted.has_heard_of(command, choice.now)
+        if let Some(command) = &inputs.found.rollout.command
+            && !intent.wanted.has_heard_of(command, inputs.now)
         {
-            intent.obey(command, choice)?;
+            intent.obey(command, inputs)?;
         }
         if intent.is_pin_inherited
             && let Some(pin) = &intent.wanted.pin
-            && (choice.vault.usable(pin)?).is_none_or(|pinned| pinned.info.revocation.is_some())
+            && (inputs.vault.usable(pin)?).is_none_or(|pinned| pinned.info.revocation.is_some())
         {
             (intent.wanted.pin, intent.is_pin_inherited) = (None, false);
         }
@@ -52,19 +52,19 @@ impl Intent {
     }
 
     /// It holds the newest version back, and the record may be the only reason.
-    fn may_rest_on_the_record(&self, choice: &Choice) -> bool {
+    fn may_rest_on_the_record(&self, inputs: &RuleInputs) -> bool {
         let held = self.wanted.held.as_deref();
-        held.is_some_and(|held| choice.vault.is_newest(held) && !self.approves(held))
+        held.is_some_and(|held| inputs.vault.is_newest(held) && !self.approves(held))
             && self.wanted.pin.is_none()
-            && choice
+            && inputs
                 .serving()
-                .is_some_and(|serving| choice.now < serving.last_hour_from())
+                .is_some_and(|serving| inputs.now < serving.last_hour_from())
     }
 
-    fn start_afresh(&mut self, choice: &Choice) {
+    fn start_afresh(&mut self, inputs: &RuleInputs) {
         let wanted = &mut self.wanted;
         // What was said of another URI does not carry over, and an approval is no answer to a pause.
-        if wanted.source_other_than(choice.uri).is_some() {
+        if wanted.source_other_than(inputs.uri).is_some() {
             wanted.pin = None;
         }
         if wanted.pin.is_some() {
@@ -72,7 +72,7 @@ impl Intent {
         }
         let is_of_another_uri = wanted.source.is_some();
         (wanted.command).take_if(|command| is_of_another_uri || command.action == Action::Approve);
-        let Some(example) = choice
+        let Some(example) = inputs
             .found
             .example
             .as_ref()
@@ -85,24 +85,24 @@ impl Intent {
         wanted.history = wanted.history.with_the_rollbacks_of(&example.history);
         self.is_pin_inherited = wanted.pin.is_some();
         // An approval would replace working TLS unchecked.
-        if wanted.approval.is_none() && choice.serving().is_none() && !choice.awaits_cutover {
+        if wanted.approval.is_none() && inputs.serving().is_none() && !inputs.awaits_cutover {
             wanted.approval = example.approval.clone();
         }
     }
 
-    fn obey(&mut self, command: &Command, choice: &Choice) -> Result<(), Awaited> {
+    fn obey(&mut self, command: &Command, inputs: &RuleInputs) -> Result<(), Awaited> {
         let version = command.version.as_deref();
-        let pin = match (command.action, choice.present()) {
+        let pin = match (command.action, inputs.present()) {
             (Action::Resume | Action::Approve, _) => None,
             (Action::Pause, Some(present)) => Some(present),
-            (Action::Rollback, Some(present)) => way_back(command, present, choice)?,
-            (_, None) if choice.versions.is_pinned_as_adopted() => Some(PIN_AS_ADOPTED),
-            (_, None) if choice.versions.source.is_none() && choice.serving().is_some() => {
+            (Action::Rollback, Some(present)) => way_back(command, present, inputs)?,
+            (_, None) if inputs.versions.is_pinned_as_adopted() => Some(PIN_AS_ADOPTED),
+            (_, None) if inputs.versions.source.is_none() && inputs.serving().is_some() => {
                 version.or(Some(PIN_AS_ADOPTED))
             }
             (_, None) => version,
         };
-        self.is_pin_inherited = choice.present().is_none() && pin.is_some() && pin == version;
+        self.is_pin_inherited = inputs.present().is_none() && pin.is_some() && pin == version;
         self.wanted.pin = pin.map(Into::into);
         self.wanted.command = Some(Arc::new(Command {
             inherited: true,
@@ -112,16 +112,16 @@ impl Intent {
     }
 
     /// The versions of this URI that the Secret has held, latest first.
-    pub(super) fn history<'a>(&self, choice: &Choice<'a>) -> impl Iterator<Item = &'a str> {
-        let (entries, uri) = (choice.versions.history.entries().iter().rev(), choice.uri);
+    pub(super) fn history<'a>(&self, inputs: &RuleInputs<'a>) -> impl Iterator<Item = &'a str> {
+        let (entries, uri) = (inputs.versions.history.entries().iter().rev(), inputs.uri);
         let own = entries.filter(move |entry| entry.of.source == uri.as_str());
         own.map(|entry| entry.of.version.as_str())
     }
 
-    pub(super) fn has_rolled_back(&self, id: &str, choice: &Choice) -> bool {
+    pub(super) fn has_rolled_back(&self, id: &str, inputs: &RuleInputs) -> bool {
         let history = &self.wanted.history;
-        (history.has_rolled_back(choice.uri.as_str(), id)
-            || choice.found.rollout.has_rolled_back(id))
+        (history.has_rolled_back(inputs.uri.as_str(), id)
+            || inputs.found.rollout.has_rolled_back(id))
             && !self.approves(id)
     }
 
@@ -130,16 +130,16 @@ impl Intent {
     }
 
     /// An approval that has yet to be followed.
-    pub(super) fn new_approval(&self, choice: &Choice) -> Option<&str> {
+    pub(super) fn new_approval(&self, inputs: &RuleInputs) -> Option<&str> {
         let approval = self.wanted.approval.as_deref();
-        approval.filter(|approval| choice.present() != Some(approval))
+        approval.filter(|approval| inputs.present() != Some(approval))
     }
 
     /// An approval lets in a version that is in date. It covers a revocation only if the Secret said so at the time.
-    pub(super) fn covers(&self, next: &Candidate, choice: &Choice) -> bool {
+    pub(super) fn covers(&self, next: &Candidate, inputs: &RuleInputs) -> bool {
         self.approves(next.id())
-            && next.info.is_valid_at(choice.now)
-            && (next.info.revocation.is_none() || choice.versions.revoked.has_version(next.id()))
+            && next.info.is_valid_at(inputs.now)
+            && (next.info.revocation.is_none() || inputs.versions.revoked.has_version(next.id()))
     }
 }
 
@@ -148,25 +148,25 @@ impl Intent {
 fn way_back<'a>(
     command: &Command,
     present: &'a str,
-    choice: &Choice<'a>,
+    inputs: &RuleInputs<'a>,
 ) -> Result<Option<&'a str>, Awaited> {
     let target = match command.version.as_deref() {
         Some(target) if target == present => return Ok(Some(present)),
-        Some(target) => choice.vault.usable(target)?,
+        Some(target) => inputs.vault.usable(target)?,
         None => None,
     };
     let Some(target) = target.filter(|target| command.named || target.info.revocation.is_none())
     else {
         return Ok(None);
     };
-    let (versions, uri) = (choice.versions, choice.uri.as_str());
+    let (versions, uri) = (inputs.versions, inputs.uri.as_str());
     if command.named {
         return Ok(Some(target.id()));
     }
     let entry = versions.history.find(uri, present);
     let created = match entry.and_then(|entry| entry.of.created) {
         Some(created) => Some(created),
-        None => choice.vault.usable(present)?.map(|it| it.version.created),
+        None => inputs.vault.usable(present)?.map(|it| it.version.created),
     };
     if created.is_some_and(|created| created < target.version.created) {
         return Ok(Some(present));
@@ -176,13 +176,13 @@ fn way_back<'a>(
         .next()
         .is_some_and(|own| own.of.version == target.id());
     let was_left = versions.history.has_rolled_back(uri, target.id());
-    let breaks_it = is_held(&choice.compare(choice.serving(), target, Holding::OnTheWayBack));
+    let breaks_it = is_held(&inputs.compare(inputs.serving(), target, Holding::OnTheWayBack));
     if (was_left || breaks_it) && versions.is_rolled_back() {
         return Ok(Some(present));
     }
     let is_unfit = was_left || breaks_it && !is_its_own;
     for own in versions.ways_back().filter(|_| is_unfit) {
-        if let Some(own) = choice.vault.usable(&own.of.version)? {
+        if let Some(own) = inputs.vault.usable(&own.of.version)? {
             return Ok(Some(own.id()));
         }
     }

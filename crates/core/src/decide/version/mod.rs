@@ -39,7 +39,7 @@ pub struct Candidate {
 }
 
 /// All that the rule goes by.
-pub(super) struct Choice<'a> {
+pub(super) struct RuleInputs<'a> {
     pub secret: &'a str,
     pub uri: &'a CertificateUri,
     pub found: &'a VaultSlot,
@@ -161,7 +161,7 @@ impl Chosen {
     }
 }
 
-impl<'a> Choice<'a> {
+impl<'a> RuleInputs<'a> {
     pub(super) fn choose(&self) -> Chosen {
         let (intent, mut pick) = match Intent::of(self) {
             Ok(intent) => {

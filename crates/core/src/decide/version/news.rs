@@ -2,27 +2,27 @@
 
 use kvtls_x509::CertInfo;
 
-use super::{Candidate, Choice, Pick, is_held, reads::Awaited};
+use super::{Candidate, Pick, RuleInputs, is_held, reads::Awaited};
 use crate::{
     problem::BadRequest,
     rollout::{VersionNews, steps::MAX_HINTS},
     stored::{Action, Known, Proposal, ProposalVerdict},
 };
 
-pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<VersionNews> {
-    let found = choice.found;
-    if choice.uri.version().is_some() || !found.is_answered() || found.record_problem.is_some() {
+pub(super) fn of(inputs: &RuleInputs, pick: &Pick) -> Option<VersionNews> {
+    let found = inputs.found;
+    if inputs.uri.version().is_some() || !found.is_answered() || found.record_problem.is_some() {
         return None;
     }
     let rotated_to = pick.version.as_ref();
     // A pin is one namespace's choice. It counts only where a rollback would have nothing else to start from.
     let counts = !pick.basis.is_pinned() || found.rollout.last_served().is_none();
-    let rotated_to = rotated_to.filter(|it| counts && it.uri == *choice.uri);
+    let rotated_to = rotated_to.filter(|it| counts && it.uri == *inputs.uri);
     let news = |version: &Candidate| {
         let known = found.rollout.get(version.id());
         let is_served = rotated_to.is_some_and(|served| served.id() == version.id());
         let seen = Known {
-            good: known.is_some_and(|known| known.good) || is_good(version, choice).ok()?,
+            good: known.is_some_and(|known| known.good) || is_good(version, inputs).ok()?,
             served: known.is_some_and(|known| known.served) || is_served,
             rolled_back: known.is_some_and(|known| known.rolled_back),
             chosen_at: known.and_then(|known| known.chosen_at),
@@ -30,7 +30,7 @@ pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<VersionNews> {
         };
         (known != Some(&seen)).then_some(seen)
     };
-    let earlier = rotated_to.filter(|version| !choice.vault.is_newest(version.id()));
+    let earlier = rotated_to.filter(|version| !inputs.vault.is_newest(version.id()));
     let versions: Vec<_> = earlier
         .into_iter()
         .chain(&found.latest)
@@ -38,54 +38,54 @@ pub(super) fn of(choice: &Choice, pick: &Pick) -> Option<VersionNews> {
         .collect();
     // A verdict has to go by all that is known, so it waits until this is in.
     let is_up_to_date =
-        !choice.vault.is_awaited() && (versions.is_empty() || choice.awaits_cutover);
+        !inputs.vault.is_awaited() && (versions.is_empty() || inputs.awaits_cutover);
     let proposal = found.rollout.pending().filter(|_| is_up_to_date);
-    let verdict = proposal.and_then(|it| Some((it.command.at, verdict_on(it, choice).ok()?)));
+    let verdict = proposal.and_then(|it| Some((it.command.at, verdict_on(it, inputs).ok()?)));
     (!versions.is_empty() || verdict.is_some()).then(|| VersionNews {
-        certificate: choice.uri.short(),
+        certificate: inputs.uri.short(),
         versions,
         verdict,
     })
 }
 
 /// Whether it could replace the last good version.
-fn is_good(version: &Candidate, choice: &Choice) -> Result<bool, Awaited> {
-    let rollout = &choice.found.rollout;
+fn is_good(version: &Candidate, inputs: &RuleInputs) -> Result<bool, Awaited> {
+    let rollout = &inputs.found.rollout;
     for id in rollout.good_versions() {
         // In an ordinary rotation our copy is that version, so this costs no read.
-        let copy = choice.found.copy.as_ref();
-        let good = match copy.filter(|copy| copy.id() == id && copy.info.is_valid_at(choice.now)) {
+        let copy = inputs.found.copy.as_ref();
+        let good = match copy.filter(|copy| copy.id() == id && copy.info.is_valid_at(inputs.now)) {
             Some(copy) => Some(copy),
-            None => choice.vault.usable(id)?,
+            None => inputs.vault.usable(id)?,
         };
         if let Some(good) = good {
-            return Ok(!is_held(&choice.in_general(good, version)));
+            return Ok(!is_held(&inputs.in_general(good, version)));
         }
     }
     // With none, the newest is good at first sight. That a Secret holds it back is a reason to look further instead.
     let is_held_back =
-        choice.versions.held.as_deref() == Some(version.id()) && choice.outgoing.is_none();
-    Ok(rollout.get(version.id()).is_none() && !is_held_back && !is_only_kept(version, choice))
+        inputs.versions.held.as_deref() == Some(version.id()) && inputs.outgoing.is_none();
+    Ok(rollout.get(version.id()).is_none() && !is_held_back && !is_only_kept(version, inputs))
 }
 
 /// The Secret had it already, and so it proves nothing.
-fn is_only_kept(version: &Candidate, choice: &Choice) -> bool {
-    !choice.vault.is_newest(version.id()) && choice.present() == Some(version.id())
+fn is_only_kept(version: &Candidate, inputs: &RuleInputs) -> bool {
+    !inputs.vault.is_newest(version.id()) && inputs.present() == Some(version.id())
 }
 
-fn verdict_on(proposal: &Proposal, choice: &Choice) -> Result<ProposalVerdict, Awaited> {
+fn verdict_on(proposal: &Proposal, inputs: &RuleInputs) -> Result<ProposalVerdict, Awaited> {
     let accept = |answer: Result<&Candidate, BadRequest>, id: &str| match answer {
         Ok(version) => Ok(Some(Known::from(&*version.version))),
         Err(cause) => Err(format!("version {id} cannot be served: {cause}")),
     };
     let mut hints = proposal.hints.iter().take(MAX_HINTS);
     Ok(match (proposal.command.action, &proposal.command.version) {
-        (Action::Approve, _) => match hints.find(|hint| choice.vault.is_newest(hint)) {
-            Some(id) => accept(choice.vault.verdict(id, CertInfo::expiry)?, id),
+        (Action::Approve, _) => match hints.find(|hint| inputs.vault.is_newest(hint)) {
+            Some(id) => accept(inputs.vault.verdict(id, CertInfo::expiry)?, id),
             None => Ok(None),
         },
-        (Action::Rollback, Some(id)) => accept(choice.vault.verdict(id, CertInfo::last_hour_from)?, id),
-        (Action::Rollback, None) => match way_back(hints.map(String::as_str), choice)? {
+        (Action::Rollback, Some(id)) => accept(inputs.vault.verdict(id, CertInfo::last_hour_from)?, id),
+        (Action::Rollback, None) => match way_back(hints.map(String::as_str), inputs)? {
             Some(version) => accept(Ok(version), version.id()),
             None => Err("no earlier version that was served here is enabled and in date, so name one with --to".to_owned()),
         },
@@ -96,11 +96,11 @@ fn verdict_on(proposal: &Proposal, choice: &Choice) -> Result<ProposalVerdict, A
 /// Where the record does not reach back, as after an upgrade, it is the latest hint that the vault bears out.
 fn way_back<'a, 'h>(
     mut hints: impl Iterator<Item = &'h str>,
-    choice: &Choice<'a>,
+    inputs: &RuleInputs<'a>,
 ) -> Result<Option<&'a Candidate>, Awaited> {
-    let rollout = &choice.found.rollout;
+    let rollout = &inputs.found.rollout;
     let sound = |id| {
-        let version = choice.vault.usable(id)?;
+        let version = inputs.vault.usable(id)?;
         Ok(version.filter(|version| version.info.revocation.is_none()))
     };
     for id in rollout.ways_back() {
@@ -112,13 +112,13 @@ fn way_back<'a, 'h>(
         // Another Secret may be about to say which that is.
         return hints.next().map_or(Ok(None), |_| Err(Awaited(None)));
     };
-    let served = choice.vault.usable(&left.version)?;
+    let served = inputs.vault.usable(&left.version)?;
     let mut earlier = Vec::new();
     for id in hints.filter(|id| !rollout.has_rolled_back(id)) {
-        earlier.extend(choice.vault.usable(id)?.filter(|version| {
+        earlier.extend(inputs.vault.usable(id)?.filter(|version| {
             version.info.revocation.is_none()
                 && Some(version.version.created) < left.created
-                && served.is_none_or(|served| !is_held(&choice.in_general(served, version)))
+                && served.is_none_or(|served| !is_held(&inputs.in_general(served, version)))
         }));
     }
     Ok(earlier

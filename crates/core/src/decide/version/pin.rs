@@ -2,73 +2,73 @@
 
 use kvtls_x509::{CertInfo, hold::Holding};
 
-use super::{Basis, Candidate, Choice, Intent, Judged, Pick, is_held};
+use super::{Basis, Candidate, Intent, Judged, Pick, RuleInputs, is_held};
 use crate::{annotations::PIN, problem::BadRequest};
 
 /// A pin that this passes over is removed by the write that brings another version. So a mistake in the URI that is
 /// taken back leaves the pin standing.
-pub(super) fn follow(choice: &Choice, intent: &Intent) -> Option<Pick> {
+pub(super) fn follow(inputs: &RuleInputs, intent: &Intent) -> Option<Pick> {
     let pin = intent.wanted.pin.as_deref()?;
     if intent.wanted.is_pinned_as_adopted() {
-        let has_time = choice.now < choice.serving()?.last_hour_from();
+        let has_time = inputs.now < inputs.serving()?.last_hour_from();
         return has_time.then(|| Pick::of(None, Basis::Pinned));
     }
     Some(
-        match choice.vault.requested(pin, CertInfo::last_hour_from) {
-            None => choice.keep(Basis::KeptForAPin),
-            Some(Ok(pinned)) if intent.is_pin_inherited => unless_held(choice, intent, pinned),
-            Some(Ok(pinned)) if is_repaired_by_hand(choice, pinned) => {
+        match inputs.vault.requested(pin, CertInfo::last_hour_from) {
+            None => inputs.keep(Basis::KeptForAPin),
+            Some(Ok(pinned)) if intent.is_pin_inherited => unless_held(inputs, intent, pinned),
+            Some(Ok(pinned)) if is_repaired_by_hand(inputs, pinned) => {
                 Pick::of(None, Basis::Pinned)
             }
             Some(Ok(pinned))
                 if let Some(revocation) = &pinned.info.revocation
-                    && !is_meant(choice, intent, pin) =>
+                    && !is_meant(inputs, intent, pin) =>
             {
-                keep_while_there_is_time(choice, pin, BadRequest::Revoked(revocation.clone()))?
+                keep_while_there_is_time(inputs, pin, BadRequest::Revoked(revocation.clone()))?
             }
             Some(Ok(pinned)) => Pick::of(Some(pinned), Basis::Pinned),
-            Some(Err(cause)) => keep_while_there_is_time(choice, pin, cause)?,
+            Some(Err(cause)) => keep_while_there_is_time(inputs, pin, cause)?,
         },
     )
 }
 
 /// What is inherited never replaces working TLS unchecked.
-fn unless_held(choice: &Choice, intent: &Intent, pinned: &Candidate) -> Pick {
-    let holding = choice.holding.max(Holding::OnTheWayBack);
-    let ruling = choice.compare(choice.serving(), pinned, holding);
-    if !is_held(&ruling) || intent.covers(pinned, choice) {
+fn unless_held(inputs: &RuleInputs, intent: &Intent, pinned: &Candidate) -> Pick {
+    let holding = inputs.holding.max(Holding::OnTheWayBack);
+    let ruling = inputs.compare(inputs.serving(), pinned, holding);
+    if !is_held(&ruling) || intent.covers(pinned, inputs) {
         return Pick::of(Some(pinned), Basis::Pinned);
     }
     let version = pinned.clone();
     Pick {
         judged: Some(Judged { version, ruling }),
-        ..choice.keep(Basis::Kept)
+        ..inputs.keep(Basis::Kept)
     }
 }
 
 /// The Secret has that version already, or a person has named it. A rollback picks one without having read a list.
-fn is_meant(choice: &Choice, intent: &Intent, pin: &str) -> bool {
+fn is_meant(inputs: &RuleInputs, intent: &Intent, pin: &str) -> bool {
     let command = intent.wanted.pinned_by();
-    choice.present() == Some(pin) || command.is_none_or(|command| command.named)
+    inputs.present() == Some(pin) || command.is_none_or(|command| command.named)
 }
 
 /// The Secret has the pinned leaf, with a better chain than the vault's.
-fn is_repaired_by_hand(choice: &Choice, pinned: &Candidate) -> bool {
-    let in_place = choice.found.in_place();
+fn is_repaired_by_hand(inputs: &RuleInputs, pinned: &Candidate) -> bool {
+    let in_place = inputs.found.in_place();
     in_place.is_some_and(|in_place| in_place.has_same_leaf(&pinned.info))
-        && choice.present() == Some(pinned.id())
-        && is_held(&choice.against_the_secret(pinned, choice.holding))
+        && inputs.present() == Some(pinned.id())
+        && is_held(&inputs.against_the_secret(pinned, inputs.holding))
 }
 
-fn keep_while_there_is_time(choice: &Choice, pin: &str, cause: BadRequest) -> Option<Pick> {
-    let kept = choice.keep(Basis::KeptForAPin);
+fn keep_while_there_is_time(inputs: &RuleInputs, pin: &str, cause: BadRequest) -> Option<Pick> {
+    let kept = inputs.keep(Basis::KeptForAPin);
     let is_outage = matches!(&cause, BadRequest::Unreadable(problem) if problem.is_an_outage());
-    let has_time = match choice.serving() {
-        Some(serving) => choice.now < serving.last_hour_from(),
-        None => is_outage || choice.vault.is_awaited(),
+    let has_time = match inputs.serving() {
+        Some(serving) => inputs.now < serving.last_hour_from(),
+        None => is_outage || inputs.vault.is_awaited(),
     };
-    let is_followed = is_outage && choice.present() == Some(pin);
-    let problem = (!is_followed).then(|| choice.not_followed(PIN, pin, cause));
+    let is_followed = is_outage && inputs.present() == Some(pin);
+    let problem = (!is_followed).then(|| inputs.not_followed(PIN, pin, cause));
     has_time.then(|| kept.with_problem(problem))
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kvtls_x509::CertInfo;
 
-use super::{Basis, Candidate, Choice, Intent, Pick};
+use super::{Basis, Candidate, Intent, Pick, RuleInputs};
 use crate::{
     stored::{
         History, Versions,
@@ -12,27 +12,27 @@ use crate::{
     text,
 };
 
-pub(super) fn after(choice: &Choice, intent: Intent, pick: &Pick) -> Versions {
+pub(super) fn after(inputs: &RuleInputs, intent: Intent, pick: &Pick) -> Versions {
     let next = pick.version.as_ref();
-    let next = next.filter(|next| !next.is_recorded_in(choice.versions));
+    let next = next.filter(|next| !next.is_recorded_in(inputs.versions));
     // What a new Secret takes over comes with its first version, or not at all.
-    let is_its_own = choice.present().is_some()
-        || choice.versions.source.is_none()
+    let is_its_own = inputs.present().is_some()
+        || inputs.versions.source.is_none()
             && !intent.is_pin_inherited
-            && choice.serving().is_some();
+            && inputs.serving().is_some();
     let mut versions = match next {
         Some(_) => intent.wanted,
         None if is_its_own => Versions {
             pin: intent.wanted.pin,
             command: intent.wanted.command,
-            ..choice.versions.clone()
+            ..inputs.versions.clone()
         },
-        None => choice.versions.clone(),
+        None => inputs.versions.clone(),
     };
-    versions.held = held(choice, pick);
-    if let Some(notes) = &choice.found.revocations.notes {
+    versions.held = held(inputs, pick);
+    if let Some(notes) = &inputs.found.revocations.notes {
         // Whoever approved it did not know.
-        let is_news = |id: &str| notes.has_version(id) && !choice.versions.revoked.has_version(id);
+        let is_news = |id: &str| notes.has_version(id) && !inputs.versions.revoked.has_version(id);
         versions.approval.take_if(|approval| is_news(approval));
         versions.revoked = notes.clone();
     }
@@ -40,21 +40,21 @@ pub(super) fn after(choice: &Choice, intent: Intent, pick: &Pick) -> Versions {
         return versions;
     };
     let id = next.id();
-    versions.history = history(choice, &versions.history, next, pick.basis);
+    versions.history = history(inputs, &versions.history, next, pick.basis);
     versions.set_source(&next.uri);
     versions.present = Some(id.into());
     versions.pin = (pick.basis == Basis::Pinned).then(|| id.into());
     // One that was left standing could later publish an old version.
     versions.approval.take_if(|approval| **approval != *id);
     // It was named, or nothing else was left. Without this the Secret would leave it again.
-    if choice.found.rollout.has_rolled_back(id) && !choice.awaits_cutover {
+    if inputs.found.rollout.has_rolled_back(id) && !inputs.awaits_cutover {
         versions.approval = Some(id.into());
     }
     versions
 }
 
-fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
-    let found = choice.found;
+fn held(inputs: &RuleInputs, pick: &Pick) -> Option<Box<str>> {
+    let found = inputs.found;
     let is_unknown = pick.judged.is_none()
         && pick.basis == Basis::Kept
         && found
@@ -63,7 +63,7 @@ fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
             .is_none_or(|problem| problem.is_an_outage());
     match &pick.judged {
         _ if pick.basis.is_pinned() => None,
-        _ if is_unknown => choice.versions.held.clone(),
+        _ if is_unknown => inputs.versions.held.clone(),
         Some(judged) => judged
             .objection()
             .map(|_| judged.version.version.id.as_str().into()),
@@ -71,23 +71,23 @@ fn held(choice: &Choice, pick: &Pick) -> Option<Box<str>> {
     }
 }
 
-fn history(choice: &Choice, before: &History, next: &Candidate, basis: Basis) -> History {
+fn history(inputs: &RuleInputs, before: &History, next: &Candidate, basis: Basis) -> History {
     let mut history = before.clone();
     let source = next.uri.as_str();
     // The version that is leaving has no entry if a release without histories wrote it, or the history was damaged.
-    if let (Some(source), Some(present)) = (&choice.versions.source, &choice.versions.present)
+    if let (Some(source), Some(present)) = (&inputs.versions.source, &inputs.versions.present)
         && history.find(source, present).is_none()
     {
-        let copy = choice
+        let copy = inputs
             .copy()
-            .filter(|copy| copy.is_recorded_in(choice.versions));
-        let info = copy.map(|copy| &copy.info).or(choice.found.in_place());
+            .filter(|copy| copy.is_recorded_in(inputs.versions));
+        let info = copy.map(|copy| &copy.info).or(inputs.found.in_place());
         let of = description(source, present, info.map(|info| &**info));
         history = history.with(Entry::new(of, None), Arrival::AtTheNewest);
     }
     // A version that a safe cut-over held back is no way back.
-    if let Some(present) = choice.present()
-        && choice.versions.held == choice.versions.present
+    if let Some(present) = inputs.present()
+        && inputs.versions.held == inputs.versions.present
     {
         history = history.with_skipped(source, present);
     }
@@ -96,11 +96,11 @@ fn history(choice: &Choice, before: &History, next: &Candidate, basis: Basis) ->
         ..description(source, next.id(), Some(&next.info))
     };
     let arrival = match basis {
-        _ if choice.vault.is_newest(next.id()) => Arrival::AtTheNewest,
+        _ if inputs.vault.is_newest(next.id()) => Arrival::AtTheNewest,
         Basis::Pinned => Arrival::ByAPin,
         _ => Arrival::ByRotation,
     };
-    let now = Timestamp::from_second(choice.now.as_second()).ok();
+    let now = Timestamp::from_second(inputs.now.as_second()).ok();
     history.with(Entry::new(of, now), arrival)
 }
 

@@ -4,7 +4,7 @@
 use kvtls_x509::CertInfo;
 
 use super::{
-    Basis, Candidate, Choice, Intent, Pick, baseline::Baseline, is_held, pin, reads::Awaited,
+    Basis, Candidate, Intent, Pick, RuleInputs, baseline::Baseline, is_held, pin, reads::Awaited,
 };
 use crate::{
     annotations::APPROVE,
@@ -14,32 +14,32 @@ use crate::{
 /// Each is one more read, at every poll.
 pub(super) const MAX_TRIED: usize = 5;
 
-pub(super) fn pick(choice: &Choice, intent: &Intent) -> Pick {
-    let stay = |Awaited(problem)| choice.keep(Basis::Kept).with_problem(problem);
-    if let Some(pinned) = pin::follow(choice, intent) {
+pub(super) fn pick(inputs: &RuleInputs, intent: &Intent) -> Pick {
+    let stay = |Awaited(problem)| inputs.keep(Basis::Kept).with_problem(problem);
+    if let Some(pinned) = pin::follow(inputs, intent) {
         return pinned;
     }
-    let baseline = match Baseline::of(choice, intent) {
+    let baseline = match Baseline::of(inputs, intent) {
         Ok(baseline) => baseline,
         Err(awaited) => return stay(awaited),
     };
-    let pick = latest_that_passes(choice, &baseline).unwrap_or_else(stay);
+    let pick = latest_that_passes(inputs, &baseline).unwrap_or_else(stay);
     let judged = baseline.judge_the_newest(&pick);
-    Pick { judged, ..pick }.with_problem(bad_approval(choice, intent))
+    Pick { judged, ..pick }.with_problem(bad_approval(inputs, intent))
 }
 
-fn latest_that_passes(choice: &Choice, baseline: &Baseline) -> Result<Pick, Awaited> {
+fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Pick, Awaited> {
     let passes = |version: &&Candidate| {
-        version.info.leaf_validity.contains(choice.now) && !is_held(&baseline.judge(version))
+        version.info.leaf_validity.contains(inputs.now) && !is_held(&baseline.judge(version))
     };
-    if let Some(newest) = choice.found.latest.as_ref().filter(passes) {
+    if let Some(newest) = inputs.found.latest.as_ref().filter(passes) {
         return Ok(baseline.pick(newest));
     }
     // Only now is the vault asked for more than one version.
     let floor = baseline.floor()?;
     let mut tried = 0;
     for id in baseline.versions_above(floor)? {
-        let earlier = choice.vault.usable(id)?;
+        let earlier = inputs.vault.usable(id)?;
         if let Some(version) = earlier.filter(passes) {
             return Ok(baseline.pick(version));
         }
@@ -49,21 +49,21 @@ fn latest_that_passes(choice: &Choice, baseline: &Baseline) -> Result<Pick, Awai
         }
     }
     Ok(match floor {
-        Some(floor) if choice.present() != Some(floor.id()) => baseline.pick(floor),
-        _ => baseline.last_resort().with_problem(no_way_back(choice)),
+        Some(floor) if inputs.present() != Some(floor.id()) => baseline.pick(floor),
+        _ => baseline.last_resort().with_problem(no_way_back(inputs)),
     })
 }
 
-fn bad_approval(choice: &Choice, intent: &Intent) -> Option<Problem> {
-    let approval = intent.new_approval(choice)?;
-    let cause = choice.vault.requested(approval, CertInfo::expiry)?.err()?;
-    Some(choice.not_followed(APPROVE, approval, cause))
+fn bad_approval(inputs: &RuleInputs, intent: &Intent) -> Option<Problem> {
+    let approval = intent.new_approval(inputs)?;
+    let cause = inputs.vault.requested(approval, CertInfo::expiry)?.err()?;
+    Some(inputs.not_followed(APPROVE, approval, cause))
 }
 
-fn no_way_back(choice: &Choice) -> Option<Problem> {
+fn no_way_back(inputs: &RuleInputs) -> Option<Problem> {
     let problem = VersionProblem::NoWayBack {
-        secret: choice.secret.to_owned(),
-        version: choice.present()?.to_owned(),
+        secret: inputs.secret.to_owned(),
+        version: inputs.present()?.to_owned(),
     };
-    choice.is_present_disabled().then(|| problem.into())
+    inputs.is_present_disabled().then(|| problem.into())
 }
