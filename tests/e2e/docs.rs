@@ -95,7 +95,7 @@ fn the_reference_has_every_flag_and_chart_value_and_no_other() {
 #[test]
 fn troubleshooting_has_a_row_for_each_reason() {
     let (source, page) = (
-        read("crates/core/src/problem/mod.rs"),
+        read("crates/core/src/stored/reason.rs"),
         read("docs/troubleshooting.md"),
     );
     let reasons = source

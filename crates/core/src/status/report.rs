@@ -81,8 +81,13 @@ impl Report {
             .secrets
             .iter()
             .any(|secret| secret.awaits_the_vault());
-        let is_the_same = |old: &Self| old.health.verdict == health.verdict && old.record == record;
-        if is_early && record.is_empty() && recorded.as_ref().is_some_and(is_the_same) {
+        let has_no_cause = record.problems.is_empty()
+            && record
+                .secrets
+                .iter()
+                .all(|entry| entry.cause.is_none() && entry.problem.is_none());
+        let is_as_bare = |old: &Self| old.health.verdict == health.verdict && old.record.is_empty();
+        if is_early && has_no_cause && recorded.as_ref().is_some_and(is_as_bare) {
             return recorded;
         }
         Some(Self {
