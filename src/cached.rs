@@ -65,12 +65,7 @@ impl Cached for Secret {
     }
 
     fn reindex(index: &mut SecretIndex, key: &Key, old: Option<&Self>, new: Option<&Self>) {
-        index.update(
-            key,
-            old.map(|old| &old.versions),
-            new.map(|new| &new.versions),
-            Timestamp::now(),
-        );
+        index.update(key, old, new, Timestamp::now());
     }
 }
 

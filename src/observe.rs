@@ -244,7 +244,8 @@ impl Observer<'_> {
     fn versions_of_a_peer(&self, name: &str, certificate: &str) -> Option<Arc<Versions>> {
         let (ctx, key) = (self.ctx, self.key(name));
         let secrets = &ctx.caches.secrets;
-        let relatives = secrets.search(|index| index.relatives(&key, certificate, self.now.wall));
+        let relatives =
+            secrets.search(|index| index.relatives(&key, self.object, certificate, self.now.wall));
         relatives.example(|secret| {
             let owner = secrets
                 .owner_of(secret)

@@ -7,7 +7,11 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{key::Key, stored::Versions};
+use crate::{
+    key::Key,
+    kinds::Object,
+    stored::{Ownership, Versions},
+};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
 const MAX_PER_NAMESPACE: usize = 200;
@@ -18,6 +22,7 @@ pub(super) struct Departed(HashMap<String, VecDeque<Departure>>);
 
 pub(super) struct Departure {
     pub secret: Key,
+    pub ownership: Ownership,
     pub certificate: String,
     pub versions: Arc<Versions>,
     pub at: Timestamp,
@@ -41,15 +46,19 @@ impl Departed {
         list.push_back(departure);
     }
 
+    /// The last that had this name, or that an earlier object of the owner's name had: a Gateway may come back with
+    /// other listeners.
     pub(super) fn find(
         &self,
         secret: &Key,
+        owner: &Object,
         certificate: &str,
         now: Timestamp,
     ) -> Option<&Departure> {
-        let mut list = self.0.get(secret.namespace())?.iter();
-        list.find(|departure| {
-            departure.secret == *secret
+        let was_its =
+            |it: &Ownership| it.owner.as_ref() == Some(&owner.id) && !it.is_linked_to(owner);
+        self.0.get(secret.namespace())?.iter().rfind(|departure| {
+            (departure.secret == *secret || was_its(&departure.ownership))
                 && departure.certificate == certificate
                 && !departure.is_forgotten_at(now)
         })
@@ -75,6 +84,7 @@ mod tests {
         };
         Departure {
             secret: Key::new(namespace, name),
+            ownership: Ownership::read(&Default::default()),
             certificate: "shop/web".to_owned(),
             versions: versions.into(),
             at: START,
@@ -90,15 +100,20 @@ mod tests {
         }
         assert_eq!(departed.0["busy"].len(), MAX_PER_NAMESPACE);
         let web = Key::new("shop", "web");
+        let owner: Object =
+            serde_json::from_str(&testbed::manifests::ingress("web", &[]).to_string()).unwrap();
         for (certificate, minutes, is_found) in [
             ("shop/web", 59, true),
             ("shop/web", 61, false),
             ("shop/other", 0, false),
         ] {
             let now = START + SignedDuration::from_mins(minutes);
-            assert_eq!(departed.find(&web, certificate, now).is_some(), is_found);
+            assert_eq!(
+                departed.find(&web, &owner, certificate, now).is_some(),
+                is_found
+            );
         }
         departed.note(departure("shop", "web", false));
-        assert!(departed.find(&web, "shop/web", START).is_none());
+        assert!(departed.find(&web, &owner, "shop/web", START).is_none());
     }
 }

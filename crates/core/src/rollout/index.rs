@@ -8,7 +8,12 @@ use std::{
 use jiff::Timestamp;
 
 use super::departed::{Departed, Departure};
-use crate::{key::Key, source::CertificateUri, stored::Versions};
+use crate::{
+    key::Key,
+    kinds::{Object, Secret},
+    source::CertificateUri,
+    stored::Versions,
+};
 
 /// Anyone who can write a Secret can add to the index, so a lookup returns only so many.
 const MAX_NEIGHBOURS: usize = 16;
@@ -22,7 +27,7 @@ pub struct SecretIndex {
 
 /// The Secrets that a new one could take after.
 pub struct Relatives {
-    of_its_name: Option<Arc<Versions>>,
+    forerunner: Option<Arc<Versions>>,
     neighbours: Vec<(Key, Arc<Versions>)>,
 }
 
@@ -30,12 +35,12 @@ impl SecretIndex {
     pub fn update(
         &mut self,
         key: &Key,
-        old: Option<&Arc<Versions>>,
-        new: Option<&Arc<Versions>>,
+        old: Option<&Secret>,
+        new: Option<&Secret>,
         now: Timestamp,
     ) {
         if let Some(old) = old
-            && let Some(certificate) = certificate_of(old)
+            && let Some(certificate) = certificate_of(&old.versions)
             && let Some(secrets) = self.by_certificate.get_mut(&certificate)
         {
             secrets.remove(key);
@@ -46,16 +51,17 @@ impl SecretIndex {
                 self.departed.note(Departure {
                     secret: key.clone(),
                     certificate,
-                    versions: old.clone(),
+                    versions: old.versions.clone(),
+                    ownership: old.ownership.clone(),
                     at: now,
                 });
             }
         }
         if let Some(new) = new
-            && let Some(certificate) = certificate_of(new)
+            && let Some(certificate) = certificate_of(&new.versions)
         {
             let secrets = self.by_certificate.entry(certificate).or_default();
-            secrets.insert(key.clone(), new.clone());
+            secrets.insert(key.clone(), new.versions.clone());
         }
     }
 
@@ -63,7 +69,13 @@ impl SecretIndex {
         self.by_certificate.contains_key(certificate)
     }
 
-    pub fn relatives(&self, secret: &Key, certificate: &str, now: Timestamp) -> Relatives {
+    pub fn relatives(
+        &self,
+        secret: &Key,
+        owner: &Object,
+        certificate: &str,
+        now: Timestamp,
+    ) -> Relatives {
         let secrets = self.by_certificate.get(certificate).into_iter();
         let neighbours = secrets
             .flat_map(|secrets| secrets.range(secret.sibling("")..))
@@ -71,9 +83,9 @@ impl SecretIndex {
             // One that a safe cut-over holds back says nothing of what clients accept.
             .filter(|(key, versions)| *key != secret && versions.held != versions.present)
             .take(MAX_NEIGHBOURS);
-        let departure = self.departed.find(secret, certificate, now);
+        let departure = self.departed.find(secret, owner, certificate, now);
         Relatives {
-            of_its_name: departure.map(|departure| departure.versions.clone()),
+            forerunner: departure.map(|departure| departure.versions.clone()),
             neighbours: neighbours
                 .map(|(key, versions)| (key.clone(), versions.clone()))
                 .collect(),
@@ -82,13 +94,13 @@ impl SecretIndex {
 }
 
 impl Relatives {
-    /// The Secret that had its name, or else its neighbours if they agree. So a canary stays one.
+    /// The Secret whose place it takes, or else its neighbours if they agree. So a canary stays one.
     ///
     /// `is_in_use` says whether that Secret's owner still takes the certificate. It costs a plan, so it is asked last.
     pub fn example(mut self, is_in_use: impl Fn(&Key) -> bool) -> Option<Arc<Versions>> {
         let mut neighbours = self.neighbours.iter();
-        if self.of_its_name.is_some() || !neighbours.any(|(_, versions)| versions.has_been_told()) {
-            return self.of_its_name;
+        if self.forerunner.is_some() || !neighbours.any(|(_, versions)| versions.has_been_told()) {
+            return self.forerunner;
         }
         self.neighbours.retain(|(key, _)| is_in_use(key));
         let all = || self.neighbours.iter().map(|(_, versions)| versions);

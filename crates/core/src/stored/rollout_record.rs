@@ -2,7 +2,7 @@
 //!
 //! Each part of a certificate's entry has a key of its own, so no writer undoes another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -90,7 +90,8 @@ impl RolloutRecord {
             ..Self::default()
         };
         record.data.retain(|key, _| certificate_in(key).is_some());
-        for certificate in record.data.keys().filter_map(|key| certificate_in(key)) {
+        let keys = record.data.keys();
+        for certificate in BTreeSet::from_iter(keys.filter_map(|key| certificate_in(key))) {
             match record.entry(&certificate) {
                 Ok(rollout) => _ = record.certificates.insert(certificate, rollout),
                 Err(key) => _ = record.damaged.insert(certificate, key),

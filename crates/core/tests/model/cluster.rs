@@ -51,18 +51,13 @@ impl Cluster {
         };
         json_patch::merge(&mut json, patch);
         let read = Arc::new(UnopenedSecret::deserialize(&json).unwrap().open());
-        self.index.update(
-            key,
-            old.as_ref().map(|old| &old.versions),
-            Some(&read.versions),
-            now,
-        );
+        self.index.update(key, old.as_deref(), Some(&read), now);
         self.secrets.insert(key.clone(), Stored { json, read });
     }
 
     pub fn delete_secret(&mut self, key: &Key, now: Timestamp) {
         if let Some(old) = self.secrets.remove(key) {
-            self.index.update(key, Some(&old.read.versions), None, now);
+            self.index.update(key, Some(&old.read), None, now);
         }
     }
 
@@ -70,8 +65,7 @@ impl Cluster {
     pub fn forget_deletions(&mut self, now: Timestamp) {
         self.index = SecretIndex::default();
         for (key, secret) in &self.secrets {
-            self.index
-                .update(key, None, Some(&secret.read.versions), now);
+            self.index.update(key, None, Some(&secret.read), now);
         }
     }
 

@@ -71,15 +71,68 @@ fn no_story_breaks_a_law() {
 fn nor_do_the_known_ones() {
     use {
         story::{Manner::*, Step::*, Verb::*},
-        vault::Upload::{Good, OtherRoot},
+        vault::Upload::{Good, LacksAHost, OtherRoot},
     };
     let [one, three] = ["one", "three"].map(|namespace| story::Name {
         namespace,
         is_gateway: false,
     });
-    let (good, bad) = (Upload(Good), Upload(OtherRoot));
+    let gateway = story::Name {
+        is_gateway: true,
+        ..one
+    };
+    let (good, bad, partial) = (Upload(Good), Upload(OtherRoot), Upload(LacksAHost));
+    let rename = RenameListener("one");
     let all = |verb| Run(verb, None, Once);
-    let stories: [(&str, &[Step]); 10] = [
+    let stories: [(&str, &[Step]); _] = [
+        (
+            "many unfit versions before a disabled one",
+            &[
+                good,
+                Create(gateway),
+                bad,
+                partial,
+                partial,
+                UploadRevoked,
+                partial,
+                good,
+                Disable,
+            ],
+        ),
+        (
+            "a rolled-back Gateway that comes back with other listeners",
+            &[
+                good,
+                Create(gateway),
+                rename,
+                good,
+                Run(Rollback, Some("one"), Once),
+                Replace(gateway),
+            ],
+        ),
+        (
+            "the same with a pin",
+            &[
+                good,
+                Create(gateway),
+                rename,
+                Run(RollbackToFirst, Some("one"), Once),
+                good,
+                Replace(gateway),
+            ],
+        ),
+        (
+            "a listener that is renamed while nothing is enabled",
+            &[
+                good,
+                Create(gateway),
+                Disable,
+                rename,
+                partial,
+                EnableAll,
+                all(Rollback),
+            ],
+        ),
         (
             "a retried rollback",
             &[good, Create(one), good, good, Run(Rollback, None, Twice)],

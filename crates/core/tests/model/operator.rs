@@ -229,7 +229,7 @@ impl Operator {
             let key = object.id.key.sibling(&slot.secret);
             let rollout = |certificate: &str| self.rollouts.get(certificate);
             let example = |certificate: &str| {
-                let relatives = cluster.index.relatives(&key, certificate, now.wall);
+                let relatives = cluster.index.relatives(&key, object, certificate, now.wall);
                 relatives.example(|key| cluster.is_in_use(key))
             };
             decide::secret::recall(

@@ -240,11 +240,10 @@ impl VaultSecret<'_> {
         })
     }
 
-    /// A version counts as served only once hosts can have it.
+    /// A version counts as served only once it is written.
     fn news(&self) -> Option<VersionNews> {
         let mut news = self.chosen().news.clone()?;
-        let versions = self.versions();
-        if self.version_in_place().is_none() || versions.held == versions.present {
+        if self.version_in_place().is_none() {
             for known in &mut news.versions {
                 known.served = false;
             }

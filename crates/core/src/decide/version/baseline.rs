@@ -116,20 +116,22 @@ impl<'c, 'a> Baseline<'c, 'a> {
         if inputs.uri.version().is_some() {
             return Ok(Vec::new());
         }
-        let has_worked = |id: &str| {
-            let known = inputs.found.rollout.get(id);
-            known.is_some_and(|known| known.served && known.good)
-                || intent.history(inputs).any(|served| served == id)
-        };
         let newest = inputs.found.latest.as_ref();
         let mut is_below_a_rollback = newest.is_some_and(|newest| self.keeps_out(newest.id()));
         let mut ids = inputs.vault.earlier(intent.history(inputs), floor)?;
         // A rollback has passed over those below it, so they are no renewal. Only one that has worked is a way back.
         ids.retain(|id| {
             is_below_a_rollback |= self.keeps_out(id);
-            !is_below_a_rollback || floor.is_none() && has_worked(id)
+            !is_below_a_rollback || floor.is_none() && self.has_worked(id)
         });
         Ok(intent.new_approval(inputs).into_iter().chain(ids).collect())
+    }
+
+    /// In this Secret, or in any while it was good.
+    pub(super) fn has_worked(&self, id: &str) -> bool {
+        let known = self.inputs.found.rollout.get(id);
+        known.is_some_and(|known| known.served && known.good)
+            || self.intent.history(self.inputs).any(|served| served == id)
     }
 
     /// The version that the Secret can stay on or start from, so that it need go no further back.

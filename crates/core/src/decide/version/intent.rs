@@ -44,7 +44,7 @@ impl Intent {
         }
         if intent.is_pin_inherited
             && let Some(pin) = &intent.wanted.pin
-            && (inputs.vault.usable(pin)?).is_none_or(|pinned| pinned.info.revocation.is_some())
+            && inputs.vault.sound(pin)?.is_none()
         {
             (intent.wanted.pin, intent.is_pin_inherited) = (None, false);
         }
@@ -152,17 +152,16 @@ fn way_back<'a>(
 ) -> Result<Option<&'a str>, Awaited> {
     let target = match command.version.as_deref() {
         Some(target) if target == present => return Ok(Some(present)),
-        Some(target) => inputs.vault.usable(target)?,
+        Some(target) if command.named => {
+            return Ok(inputs.vault.usable(target)?.map(Candidate::id));
+        }
+        Some(target) => inputs.vault.sound(target)?,
         None => None,
     };
-    let Some(target) = target.filter(|target| command.named || target.info.revocation.is_none())
-    else {
+    let Some(target) = target else {
         return Ok(None);
     };
     let (versions, uri) = (inputs.versions, inputs.uri.as_str());
-    if command.named {
-        return Ok(Some(target.id()));
-    }
     let entry = versions.history.find(uri, present);
     let created = match entry.and_then(|entry| entry.of.created) {
         Some(created) => Some(created),

@@ -14,7 +14,8 @@ pub(super) fn of(inputs: &RuleInputs, pick: &Pick) -> Option<VersionNews> {
     if inputs.uri.version().is_some() || !found.is_answered() || found.record_problem.is_some() {
         return None;
     }
-    let rotated_to = pick.version.as_ref();
+    // No host has what is in a Secret that awaits its cut-over.
+    let rotated_to = pick.version.as_ref().filter(|_| !inputs.awaits_cutover);
     // A pin is one namespace's choice. It counts only where a rollback would have nothing else to start from.
     let counts = !pick.basis.is_pinned() || found.rollout.last_served().is_none();
     let rotated_to = rotated_to.filter(|it| counts && it.uri == *inputs.uri);
@@ -37,8 +38,7 @@ pub(super) fn of(inputs: &RuleInputs, pick: &Pick) -> Option<VersionNews> {
         .filter_map(news)
         .collect();
     // A verdict has to go by all that is known, so it waits until this is in.
-    let is_up_to_date =
-        !inputs.vault.is_awaited() && (versions.is_empty() || inputs.awaits_cutover);
+    let is_up_to_date = !inputs.vault.is_awaited() && versions.is_empty();
     let proposal = found.rollout.pending().filter(|_| is_up_to_date);
     let verdict = proposal.and_then(|it| Some((it.command.at, verdict_on(it, inputs).ok()?)));
     (!versions.is_empty() || verdict.is_some()).then(|| VersionNews {
@@ -99,12 +99,8 @@ fn way_back<'a, 'h>(
     inputs: &RuleInputs<'a>,
 ) -> Result<Option<&'a Candidate>, Awaited> {
     let rollout = &inputs.found.rollout;
-    let sound = |id| {
-        let version = inputs.vault.usable(id)?;
-        Ok(version.filter(|version| version.info.revocation.is_none()))
-    };
     for id in rollout.ways_back() {
-        if let Some(version) = sound(id)? {
+        if let Some(version) = inputs.vault.sound(id)? {
             return Ok(Some(version));
         }
     }
@@ -115,9 +111,8 @@ fn way_back<'a, 'h>(
     let served = inputs.vault.usable(&left.version)?;
     let mut earlier = Vec::new();
     for id in hints.filter(|id| !rollout.has_rolled_back(id)) {
-        earlier.extend(inputs.vault.usable(id)?.filter(|version| {
-            version.info.revocation.is_none()
-                && Some(version.version.created) < left.created
+        earlier.extend(inputs.vault.sound(id)?.filter(|version| {
+            Some(version.version.created) < left.created
                 && served.is_none_or(|served| !is_held(&inputs.in_general(served, version)))
         }));
     }

@@ -112,6 +112,11 @@ impl<'a> Vault<'a> {
         Ok(self.verdict(id, CertInfo::last_hour_from)?.ok())
     }
 
+    /// The same, and for one that is revoked.
+    pub(super) fn sound(&self, id: &str) -> Result<Option<&'a Candidate>, Awaited> {
+        Ok(self.usable(id)?.filter(|it| it.info.revocation.is_none()))
+    }
+
     /// The ids between the newest and the floor, latest first. With no right to list, they are those that kvtls has seen.
     pub(super) fn earlier(
         &self,

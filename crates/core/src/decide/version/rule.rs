@@ -11,7 +11,7 @@ use crate::{
     problem::{Problem, VersionProblem},
 };
 
-/// Each is one more read, at every poll.
+/// Of the earlier versions that have never worked here. Each is one more read, at every poll.
 pub(super) const MAX_TRIED: usize = 5;
 
 pub(super) fn pick(inputs: &RuleInputs, intent: &Intent) -> Pick {
@@ -39,14 +39,14 @@ fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Pick, 
     let floor = baseline.floor()?;
     let mut tried = 0;
     for id in baseline.versions_above(floor)? {
+        if tried >= MAX_TRIED && !baseline.has_worked(id) {
+            continue;
+        }
         let earlier = inputs.vault.usable(id)?;
         if let Some(version) = earlier.filter(passes) {
             return Ok(baseline.pick(version));
         }
         tried += usize::from(earlier.is_some());
-        if tried == MAX_TRIED {
-            break;
-        }
     }
     Ok(match floor {
         Some(floor) if inputs.present() != Some(floor.id()) => baseline.pick(floor),
