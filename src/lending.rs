@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use kvtls_core::{
     api::{ApiType, ObjectId},
-    decide::secret::{cleanup::GRACE, sharing::Holder},
+    decide::{observed::sharing::Holder, secret::cleanup::GRACE},
     key::Key,
     kinds::Object,
     naming,

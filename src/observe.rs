@@ -171,7 +171,7 @@ impl Observer<'_> {
         // Asked of the API server, since the owner may be another instance's.
         if let Some(owner) = stored
             .as_ref()
-            .and_then(|stored| decide::secret::claim::former_owner(object, stored))
+            .and_then(|stored| decide::observed::claim::former_owner(object, stored))
         {
             found.is_orphaned = !ctx
                 .cluster
@@ -204,7 +204,7 @@ impl Observer<'_> {
             decide::secret::awaits_cutover(self.object, name, found, self.ctx.settings());
         let ask =
             |info: &CertInfo| lists.ask(info, &self.object.id, &mut memory.list_subscriptions);
-        decide::secret::revocation::mark(found, &versions, is_replacing, self.now, ask);
+        decide::observed::revocation::mark(found, &versions, is_replacing, self.now, ask);
     }
 
     async fn predecessor(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kvtls_core::{
     annotations::{SERVICE_ACCOUNT, URI},
     api::{ApiType, ObjectId},
-    decide::secret::sharing::{self, Claim, Holder, Sharing},
+    decide::observed::sharing::{self, Claim, Holder, Sharing},
     key::Key,
     kinds::{Object, Secret},
     plan::Slot,

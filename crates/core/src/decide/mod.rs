@@ -2,42 +2,50 @@
 //!
 //! There are two decisions, because what the spec may point at depends on whether the Secret's write succeeded:
 //! [`outputs`] says what to write to each Secret and Certificate, and [`for_object`] what follows for the object itself.
+//! Each group below uses only those above it.
+
+pub mod requeue;
+
+mod memory;
+
+pub mod observed;
+
+pub mod probe;
+mod version;
+
+pub mod write;
 
 mod bundle;
+pub mod spec;
+
 mod issuer;
-mod memory;
-mod observed;
-pub mod probe;
+pub mod secret;
+
 mod report;
-pub mod requeue;
+
 #[cfg(test)]
 mod scene;
-pub mod secret;
-pub mod spec;
-mod version;
-pub mod write;
 
 use std::time::Duration;
 
 use bundle::bundle_status;
 use issuer::{certificate, rival_certificates};
-pub use memory::ObjectState;
+pub use memory::{ObjectState, events::Event};
+use memory::{events, first_fetch_wait};
 pub use observed::{
-    CaSource, ErasedTls, IssuerSlot, ListedVersion, Now, Observed, ObservedBundle, ObservedSecret,
-    ObservedSlot, OutgoingSecret, Owned, ProbeResult, RivalCertificates, VaultSlot,
+    CaSource, Candidate, ErasedTls, IssuerSlot, ListedVersion, Observed, ObservedBundle,
+    ObservedSecret, ObservedSlot, OutgoingSecret, Owned, ProbeResult, RivalCertificates, VaultSlot,
 };
-pub use report::events::Event;
-use report::{conflicts, events, refusals, resource_status, verdict};
+pub use report::patch::ObjectPatch;
+use report::{conflicts, patch, refusals, resource_status, verdict};
+pub use requeue::Now;
 use requeue::Wake;
 pub use secret::cleanup::Prune;
-use secret::secret_status::VaultSecret;
-use secret::{cleanup, lending};
-pub use spec::patch::ObjectPatch;
-use spec::{cutover, patch};
-pub use version::{Candidate, Reads};
-use write::outcome::Outcome;
+use secret::{cleanup, lending, secret_status::VaultSecret};
+use spec::cutover;
+pub use version::Reads;
 pub use write::outcome::VaultFollowUp;
-use write::{Applied, Output, WriteOutcome};
+use write::{Applied, Output, WriteOutcome, outcome::Outcome};
 
 use crate::{
     api::ApiType,
@@ -48,9 +56,6 @@ use crate::{
     status::{ObjectMetrics, Rotation, SecretStatus, Serving},
     stored::{Health, Verdict},
 };
-
-/// How long the spec waits for the vault's first answer, so that it usually points at a Secret that exists.
-const FIRST_FETCH_WAIT: Duration = Duration::from_secs(1);
 
 /// All that is left to do for an object once its Secrets and Certificates have been written.
 #[derive(Default)]
@@ -320,16 +325,6 @@ pub fn refused_patch(
     decision
 }
 
-/// What is left of the wait for the vault's first answer. All of it is, if the wait has yet to begin.
-fn first_fetch_wait(state: &ObjectState, now: Now) -> Option<Duration> {
-    let waited = state
-        .waiting_since
-        .map_or(Duration::ZERO, |since| now.monotonic - since);
-    FIRST_FETCH_WAIT
-        .checked_sub(waited)
-        .filter(|left| !left.is_zero())
-}
-
 impl Decision {
     /// What the writes so far come to, whether or not the reconcile goes on.
     fn following(
@@ -442,7 +437,7 @@ mod tests {
         let mut scene = Scene::new(web());
         assert_eq!(
             scene.reconcile().decision.wakes,
-            [Wake::Resume(FIRST_FETCH_WAIT)]
+            [Wake::Resume(memory::FIRST_FETCH_WAIT)]
         );
         scene.pass(Duration::from_millis(600));
         assert_eq!(

@@ -1,6 +1,6 @@
 //! When an object needs its next reconcile, if nothing wakes it sooner.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -8,6 +8,13 @@ use crate::backoff::Backoff;
 
 const FIRST_RECHECK: Duration = Duration::from_secs(1);
 const LAST_RECHECK: Duration = Duration::from_secs(30);
+
+/// One reading of both clocks. Certificates go by the first, and waits by the second.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub wall: Timestamp,
+    pub monotonic: Instant,
+}
 
 /// One reason to come back.
 #[derive(Clone, Copy, Debug, PartialEq)]

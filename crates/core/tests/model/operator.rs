@@ -241,7 +241,7 @@ impl Operator {
                 example,
             );
             let versions = decide::secret::versions(&slot.secret, &found, &memory.state);
-            decide::secret::revocation::mark(&mut found, &versions, false, now, |info| {
+            decide::observed::revocation::mark(&mut found, &versions, false, now, |info| {
                 vault.look_up(info)
             });
             observed.slots.push(ObservedSlot::Vault(found.into()));

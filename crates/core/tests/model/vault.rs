@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use kvtls_core::{
-    decide::{Candidate, ListedVersion, secret::revocation::Answers},
+    decide::{Candidate, ListedVersion, observed::revocation::Answers},
     kinds::Secret,
     problem::{Problem, VaultFailure, VaultProblem},
     source::CertificateUri,

@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kvtls_core::{api::ObjectId, decide::secret::revocation::Answers, weak_map::WeakMap};
+use kvtls_core::{api::ObjectId, decide::observed::revocation::Answers, weak_map::WeakMap};
 use kvtls_x509::{
     CertInfo,
     crl::{Answer, ListError, Lookup},

@@ -1,7 +1,7 @@
 //! What the other objects of the namespace ask of a Secret that this one names.
 
 use kvtls_core::{
-    decide::secret::sharing::{self, Claim, Holder, Sharing},
+    decide::observed::sharing::{self, Claim, Holder, Sharing},
     kinds::{Object, Secret},
     plan::Slot,
 };

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use kvtls_core::{
     annotations,
     api::{Kind, ObjectId},
-    decide::{self, secret::sharing::Claim},
+    decide::{self, observed::sharing::Claim},
     key::Key,
     kinds::{self, ClassRef, IngressClass, Object, Patch},
     plan::{self, AccessPolicy, HostIndex, Plan, PlanInputs, Planner, Slot},

@@ -6,7 +6,9 @@ use kvtls_x509::CaVersion;
 use super::Assembly;
 use crate::{
     decide::{
-        Event, Observed, ObservedBundle, bundle,
+        bundle,
+        memory::events::Event,
+        observed::{Observed, ObservedBundle},
         requeue::Wake,
         write::{
             Applied, Step, WriteOutcome,

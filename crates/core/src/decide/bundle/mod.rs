@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kvtls_x509::{Bundle, CaVersion};
 
 use super::{
-    Observed, ObservedBundle,
+    observed::{Observed, ObservedBundle},
     write::{Method, Output, Step, Write},
 };
 use crate::{

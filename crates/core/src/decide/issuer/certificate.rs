@@ -8,7 +8,7 @@ use kvtls_x509::CertInfo;
 use crate::{
     api::ApiType,
     decide::{
-        IssuerSlot, Observed,
+        observed::{IssuerSlot, Observed},
         requeue::Wake,
         spec::cutover,
         write::{

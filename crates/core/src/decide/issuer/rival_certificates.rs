@@ -2,7 +2,7 @@
 
 use crate::{
     annotations::TLS_ACME,
-    decide::{Observed, ObservedSlot, RivalCertificates},
+    decide::observed::{Observed, ObservedSlot, RivalCertificates},
     kinds::Object,
     plan::Slot,
     problem::{CertManagerProblem, Problem},

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    decide::{Observed, requeue::Wake},
+    decide::{observed::Observed, requeue::Wake},
     problem::Problem,
 };
 

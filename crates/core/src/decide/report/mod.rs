@@ -1,7 +1,7 @@
-//! What is said of the object: its verdict, its status and its Events.
+//! What is said of the object: its verdict and its status, and the one patch that carries them.
 
 pub(super) mod conflicts;
-pub(super) mod events;
+pub(super) mod patch;
 pub(super) mod refusals;
 pub(super) mod resource_status;
 pub(super) mod verdict;

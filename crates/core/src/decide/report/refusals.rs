@@ -6,7 +6,11 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    decide::{Observed, requeue::Wake},
+    decide::{
+        memory::{Subject, Tracked},
+        observed::Observed,
+        requeue::Wake,
+    },
     kinds::{Object, Refusal, RefusalCause},
     plan::{Plan, Scope},
     problem::{GatewayProblem, Problem},
@@ -15,24 +19,6 @@ use crate::{
 };
 
 const GRACE: Duration = Duration::from_secs(10);
-
-/// One refusal, from when it is first seen until it no longer counts.
-#[derive(Clone, Debug)]
-pub(in crate::decide) struct Tracked {
-    subject: Subject,
-    problem: Problem,
-    /// The problem keeps its words for a generation, since a controller's may differ each time.
-    generation: Option<i64>,
-    counts: bool,
-    /// Since when it has been there and not counted, or the other way round.
-    changed_at: Option<Instant>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Subject {
-    Parent,
-    Condition(Option<String>, RefusalCause),
-}
 
 pub(in crate::decide) fn track(
     object: &Object,

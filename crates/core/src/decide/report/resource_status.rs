@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    decide::Observed,
+    decide::observed::Observed,
     kinds::{Object, Patch},
     plan::Plan,
     status::{Report, SecretStatus},

@@ -1,7 +1,10 @@
 //! Whether an object gets a verdict, and what that is made from.
 
 use crate::{
-    decide::{Observed, ProbeResult, secret::cleanup},
+    decide::{
+        observed::{Observed, ProbeResult},
+        secret::cleanup,
+    },
     kinds::{Object, Patch},
     plan::{Plan, Scope},
     problem::Problem,

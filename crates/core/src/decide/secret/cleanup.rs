@@ -7,7 +7,10 @@ use std::{
 
 use crate::{
     annotations,
-    decide::{Observed, Owned, requeue::Wake},
+    decide::{
+        observed::{Observed, Owned},
+        requeue::Wake,
+    },
     kinds::Object,
     plan::Plan,
     problem::{CustomProblem, Problem},
@@ -135,7 +138,7 @@ mod tests {
     use testbed::manifests::{Edit, MANAGED, URI};
 
     use super::*;
-    use crate::decide::{self, ObjectState, scene::*};
+    use crate::decide::{self, memory::ObjectState, scene::*};
 
     /// docs/objects.md, "Secrets".
     #[test]

@@ -9,7 +9,7 @@ use super::cleanup;
 use crate::{
     api::ApiType,
     decide::{
-        Owned,
+        observed::Owned,
         write::{Method, Output, Step, Write},
     },
     kinds::Object,

@@ -1,12 +1,9 @@
 //! The Secret of a Key Vault slot: what to write to it.
 
-pub mod claim;
 pub mod cleanup;
 pub mod lending;
-pub mod revocation;
 pub(super) mod secret_events;
 pub(super) mod secret_status;
-pub mod sharing;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,11 +13,14 @@ use kvtls_x509::{
 };
 
 use super::{
-    Candidate, Now, ObjectState, Observed, VaultSlot, bundle, first_fetch_wait,
-    secret::{
+    bundle,
+    memory::{ObjectState, first_fetch_wait},
+    observed::{
+        Candidate, Observed, VaultSlot,
         claim::{conflict, is_adopted, is_claimed},
-        sharing::Role,
+        sharing::{self, Role},
     },
+    requeue::Now,
     spec::cutover,
     version::{Chosen, RuleInputs, Vault},
     write::{Method, Output, Step, Write},

@@ -5,7 +5,9 @@ use kvtls_x509::{LostRoots, hold::Ruling};
 use super::secret_status::VaultSecret;
 use crate::{
     decide::{
-        Candidate, Event, ObservedSecret, secret,
+        memory::events::Event,
+        observed::{Candidate, ObservedSecret},
+        secret,
         version::{Basis, Chosen, Judged},
     },
     problem::{Problem, VersionProblem},

@@ -4,20 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use kvtls_x509::{CertInfo, Finding};
 
-use super::{
-    claim, secret_events,
-    sharing::{self, Role},
-};
+use super::secret_events;
 use crate::{
     decide::{
-        Candidate, Observed, VaultFollowUp, VaultSlot,
+        observed::{
+            Candidate, Observed, VaultSlot, claim,
+            sharing::{self, Role},
+        },
         requeue::Wake,
         secret,
         spec::cutover,
         version::{Basis, Chosen},
         write::{
             Applied, Step, WriteOutcome,
-            outcome::{self, Outcome},
+            outcome::{self, Outcome, VaultFollowUp},
         },
     },
     kinds::Object,

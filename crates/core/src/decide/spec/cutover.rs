@@ -15,7 +15,8 @@ use crate::{
     annotations,
     api::{Kind, ObjectId},
     decide::{
-        ErasedTls, Observed, ObservedSlot, OutgoingSecret, VaultSlot, requeue::Wake, secret::claim,
+        observed::{ErasedTls, Observed, ObservedSlot, OutgoingSecret, VaultSlot, claim},
+        requeue::Wake,
         write::outcome::Outcome,
     },
     kinds::{Leftover, Object, Patch, Place, Tls},

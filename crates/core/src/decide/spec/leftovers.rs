@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kvtls_x509::Host;
 
 use crate::{
-    decide::Observed,
+    decide::observed::Observed,
     kinds::{Leftover, Object, Place},
     plan::Plan,
     problem::Problem,

@@ -1,5 +1,4 @@
-//! The object's own TLS: when each host moves, what stays, and the patch.
+//! The object's own TLS: when each host moves, and what stays.
 
 pub mod cutover;
 pub(super) mod leftovers;
-pub(super) mod patch;

@@ -9,9 +9,8 @@ use kvtls_x509::{
     hold::{Holding, Objection, Ruling},
 };
 
-use super::{
-    Basis, Candidate, Intent, Judged, Pick, RuleInputs, is_held, reads::Awaited, rule::MAX_TRIED,
-};
+use super::{Basis, Intent, Judged, Pick, RuleInputs, is_held, reads::Awaited, rule::MAX_TRIED};
+use crate::decide::observed::Candidate;
 
 pub(super) struct Baseline<'c, 'a> {
     inputs: &'c RuleInputs<'a>,

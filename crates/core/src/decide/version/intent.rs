@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use kvtls_x509::hold::Holding;
 
-use super::{Candidate, RuleInputs, is_held, reads::Awaited};
+use super::{RuleInputs, is_held, reads::Awaited};
 use crate::{
     annotations::PIN_AS_ADOPTED,
+    decide::observed::Candidate,
     stored::{Action, Command, Versions},
 };
 

@@ -14,13 +14,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kvtls_x509::{
-    CertInfo, Digest, Version,
+    CertInfo,
     hold::{Change, Holding, Hosts, Objection, Ruling},
 };
 
-use super::VaultSlot;
+use super::observed::{Candidate, VaultSlot};
 use crate::{
-    kinds::Secret,
     problem::{BadRequest, HostProblem, Problem, VaultFailure, VersionProblem},
     rollout::VersionNews,
     source::CertificateUri,
@@ -29,14 +28,6 @@ use crate::{
 use intent::Intent;
 pub use reads::Reads;
 pub(super) use reads::Vault;
-
-/// A version as it would be written now, under the trusted roots of the moment.
-#[derive(Clone)]
-pub struct Candidate {
-    pub uri: CertificateUri,
-    pub version: Arc<Version>,
-    pub info: Arc<CertInfo>,
-}
 
 /// All that the rule goes by.
 pub(super) struct RuleInputs<'a> {
@@ -103,26 +94,6 @@ pub(super) struct Chosen {
     /// The Secret's annotations once it is written.
     pub versions: Arc<Versions>,
     pub news: Option<VersionNews>,
-}
-
-impl Candidate {
-    pub(super) fn digest(&self) -> Digest {
-        self.version.certificate.digest(&self.info)
-    }
-
-    /// Whether the Secret has these very bytes.
-    pub fn is_in(&self, secret: &Secret) -> bool {
-        secret.digest == self.digest()
-    }
-
-    /// Whether the annotations name this version.
-    pub(super) fn is_recorded_in(&self, versions: &Versions) -> bool {
-        versions.present_of(&self.uri) == Some(self.id())
-    }
-
-    fn id(&self) -> &str {
-        &self.version.id
-    }
 }
 
 impl Judged {

@@ -2,8 +2,9 @@
 
 use kvtls_x509::CertInfo;
 
-use super::{Candidate, Pick, RuleInputs, is_held, reads::Awaited};
+use super::{Pick, RuleInputs, is_held, reads::Awaited};
 use crate::{
+    decide::observed::Candidate,
     problem::BadRequest,
     rollout::{VersionNews, steps::MAX_HINTS},
     stored::{Action, Known, Proposal, ProposalVerdict},

@@ -2,8 +2,8 @@
 
 use kvtls_x509::{CertInfo, hold::Holding};
 
-use super::{Basis, Candidate, Intent, Judged, Pick, RuleInputs, is_held};
-use crate::{annotations::PIN, problem::BadRequest};
+use super::{Basis, Intent, Judged, Pick, RuleInputs, is_held};
+use crate::{annotations::PIN, decide::observed::Candidate, problem::BadRequest};
 
 /// A pin that this passes over is removed by the write that brings another version. So a mistake in the URI that is
 /// taken back leaves the pin standing.

@@ -6,9 +6,8 @@ use std::cell::{Cell, RefCell};
 use jiff::Timestamp;
 use kvtls_x509::CertInfo;
 
-use super::Candidate;
 use crate::{
-    decide::VaultSlot,
+    decide::observed::{Candidate, VaultSlot},
     problem::{BadRequest, Problem, VaultFailure},
     source::CertificateUri,
 };

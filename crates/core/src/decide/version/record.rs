@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use kvtls_x509::CertInfo;
 
-use super::{Basis, Candidate, Intent, Pick, RuleInputs};
+use super::{Basis, Intent, Pick, RuleInputs};
 use crate::{
+    decide::observed::Candidate,
     stored::{
         History, Versions,
         history::{Arrival, Description, Entry},

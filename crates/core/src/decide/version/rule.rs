@@ -3,11 +3,10 @@
 
 use kvtls_x509::CertInfo;
 
-use super::{
-    Basis, Candidate, Intent, Pick, RuleInputs, baseline::Baseline, is_held, pin, reads::Awaited,
-};
+use super::{Basis, Intent, Pick, RuleInputs, baseline::Baseline, is_held, pin, reads::Awaited};
 use crate::{
     annotations::APPROVE,
+    decide::observed::Candidate,
     problem::{Problem, VersionProblem},
 };
 

@@ -1,14 +1,13 @@
 //! A write to a Secret or Certificate: as it was decided, and as it turned out.
 
 pub(super) mod outcome;
-pub(super) mod write_backoff;
 
 use std::{sync::Arc, time::Duration};
 
 use kvtls_x509::Chain;
 use serde_json::Value;
 
-use super::{ObjectState, Observed, version::Chosen};
+use super::{memory::ObjectState, observed::Observed, version::Chosen};
 use crate::{
     api::ApiType,
     kinds::{CertManagerCertificate, Object, Secret},

@@ -1,11 +1,12 @@
 //! What follows from the write to one Secret or Certificate, besides its status.
 
-use super::{Applied, Step, WriteOutcome, write_backoff::WriteBackoff};
+use super::{Applied, Step, WriteOutcome};
 use crate::{
     decide::{
-        Candidate, Event, Observed, Reads,
-        memory::{SecretMemory, Trouble},
+        memory::{SecretMemory, Trouble, events::Event, write_backoff::WriteBackoff},
+        observed::{Candidate, Observed},
         requeue::Wake,
+        version::Reads,
     },
     problem::Problem,
     rollout::VersionNews,

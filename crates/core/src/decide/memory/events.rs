@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    decide::{Now, requeue::Wake},
+    decide::requeue::{Now, Wake},
     fingerprint::fingerprint,
     problem::Problem,
     stored::Reason,

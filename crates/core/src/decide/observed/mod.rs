@@ -1,14 +1,16 @@
-//! Everything that a decision may depend on, gathered once.
+//! Everything that a decision may depend on, gathered once. The other files say what it means: whose a Secret is, who
+//! writes one that is shared, and what is revoked.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+pub mod claim;
+pub mod revocation;
+pub mod sharing;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use kvtls_x509::{CaVersion, CertInfo, Host, hold::Borrower};
+use kvtls_x509::{CaVersion, CertInfo, Digest, Host, Version, hold::Borrower};
 
-use super::{
-    Candidate, ObjectState,
-    secret::{revocation::Revocations, sharing::Sharing},
-};
+use super::{memory::ObjectState, requeue::Now};
 use crate::{
     api::{ApiType, ObjectId},
     key::Key,
@@ -19,13 +21,8 @@ use crate::{
     source::CertificateUri,
     stored::{Ownership, Rollout, Versions},
 };
-
-/// One reading of both clocks. Certificates go by the first, and waits by the second.
-#[derive(Clone, Copy)]
-pub struct Now {
-    pub wall: Timestamp,
-    pub monotonic: Instant,
-}
+use revocation::Revocations;
+use sharing::Sharing;
 
 pub struct Observed<'a> {
     pub now: Now,
@@ -148,6 +145,14 @@ pub struct VaultSlot {
     pub neighbour_at_risk: Option<Neighbour>,
 }
 
+/// A version as it would be written now, under the trusted roots of the moment.
+#[derive(Clone)]
+pub struct Candidate {
+    pub uri: CertificateUri,
+    pub version: Arc<Version>,
+    pub info: Arc<CertInfo>,
+}
+
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ListedVersion {
     pub id: String,
@@ -247,5 +252,25 @@ impl VaultSlot {
 
     pub(super) fn is_unanswered(&self) -> bool {
         self.latest.is_none() && self.problem.is_none()
+    }
+}
+
+impl Candidate {
+    pub(super) fn digest(&self) -> Digest {
+        self.version.certificate.digest(&self.info)
+    }
+
+    /// Whether the Secret has these very bytes.
+    pub fn is_in(&self, secret: &Secret) -> bool {
+        secret.digest == self.digest()
+    }
+
+    /// Whether the annotations name this version.
+    pub(super) fn is_recorded_in(&self, versions: &Versions) -> bool {
+        versions.present_of(&self.uri) == Some(self.id())
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.version.id
     }
 }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use super::{cutover::SpecPatch, leftovers};
+use super::verdict;
 use crate::{
     annotations as key,
     decide::{
-        Event, ObjectState, Observed, report::verdict, requeue::Wake, secret::claim,
-        write::write_backoff::WriteBackoff,
+        memory::{ObjectState, events::Event, write_backoff::WriteBackoff},
+        observed::{Observed, claim},
+        requeue::Wake,
+        spec::{cutover::SpecPatch, leftovers},
     },
     kinds::{Object, Patch, Tls},
     plan::{Plan, Scope},

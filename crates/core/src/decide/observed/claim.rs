@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::{Observed, VaultSlot};
 use crate::{
     annotations::ADOPTED_SECRETS,
     api::ObjectId,
-    decide::{ObjectState, Observed, VaultSlot},
+    decide::memory::ObjectState,
     kinds::{Object, Secret},
     problem::Problem,
     settings::Settings,

@@ -12,8 +12,9 @@ use kvtls_x509::{
     crl::{Answer, Revocation},
 };
 
+use super::{Candidate, VaultSlot};
 use crate::{
-    decide::{Candidate, Now, VaultSlot},
+    decide::requeue::Now,
     stored::{Revoked, Versions},
 };
 

@@ -1,14 +1,26 @@
 //! What one reconcile of an object leaves for the next. A restart loses it and is none the worse.
 
-use std::{sync::Arc, time::Instant};
+pub(super) mod events;
+pub(super) mod write_backoff;
 
-use super::{
-    report::{events::SentWarning, refusals::Tracked},
-    write::write_backoff::WriteBackoff,
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
 };
+
+use super::requeue::Now;
 use crate::{
-    backoff::Backoff, kinds::SourcedBundle, plan::Scope, problem::Problem, stored::Versions,
+    backoff::Backoff,
+    kinds::{RefusalCause, SourcedBundle},
+    plan::Scope,
+    problem::Problem,
+    stored::Versions,
 };
+use events::SentWarning;
+use write_backoff::WriteBackoff;
+
+/// How long the spec waits for the vault's first answer, so that it usually points at a Secret that exists.
+pub(super) const FIRST_FETCH_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub struct ObjectState {
@@ -60,6 +72,24 @@ pub(super) enum Trouble {
     Overwritten,
 }
 
+/// One refusal by a Gateway's controller, from when it is first seen until it no longer counts.
+#[derive(Clone, Debug)]
+pub(super) struct Tracked {
+    pub subject: Subject,
+    pub problem: Problem,
+    /// The problem keeps its words for a generation, since a controller's may differ each time.
+    pub generation: Option<i64>,
+    pub counts: bool,
+    /// Since when it has been there and not counted, or the other way round.
+    pub changed_at: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Subject {
+    Parent,
+    Condition(Option<String>, RefusalCause),
+}
+
 impl ObjectState {
     /// An object that is none of our business has nothing worth the memory.
     pub fn is_needed(&self) -> bool {
@@ -87,4 +117,14 @@ impl ObjectState {
         self.was_managed = scope != Scope::Nothing;
         self.patch_refusal = None;
     }
+}
+
+/// What is left of the wait for the vault's first answer. All of it is, if the wait has yet to begin.
+pub(super) fn first_fetch_wait(state: &ObjectState, now: Now) -> Option<Duration> {
+    let waited = state
+        .waiting_since
+        .map_or(Duration::ZERO, |since| now.monotonic - since);
+    FIRST_FETCH_WAIT
+        .checked_sub(waited)
+        .filter(|left| !left.is_zero())
 }

@@ -4,10 +4,9 @@
 //! with it follow: they decide as it does, so that they can report the same, and write nothing but their own owner
 //! reference. When the holder leaves, or asks for a source that the others do not, one of them takes over.
 
-use super::claim;
+use super::{VaultSlot, claim};
 use crate::{
     api::ObjectId,
-    decide::VaultSlot,
     kinds::{Object, Secret},
     plan::{Plan, Slot},
     problem::Problem,
@@ -148,8 +147,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        api::Kind, decide::ObservedSecret, key::Key, kinds::UnopenedSecret, plan::MessageScope,
-        source::CertificateUri,
+        api::Kind, decide::observed::ObservedSecret, key::Key, kinds::UnopenedSecret,
+        plan::MessageScope, source::CertificateUri,
     };
 
     fn uri(name: &str) -> String {
