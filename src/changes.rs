@@ -35,18 +35,10 @@ pub(crate) fn on_object_change(
         note_erased_tls(ctx, id, old, new);
     }
     // The owner lends its Secret to a borrower, and may hold a version back for its sake.
-    let secrets = ctx
-        .caches
-        .relations
-        .lock()
-        .secret_borrowers
-        .update(old, new);
-    let config_maps = ctx
-        .caches
-        .relations
-        .lock()
-        .config_map_users
-        .update(old, new);
+    let mut relations = ctx.caches.relations.lock();
+    let secrets = relations.secret_borrowers.update(old, new);
+    let config_maps = relations.config_map_users.update(old, new);
+    drop(relations);
     let of_secrets = secrets
         .iter()
         .filter_map(|key| ctx.caches.secrets.owner_of(key));
@@ -62,12 +54,7 @@ pub(crate) fn on_object_change(
     let bearing_on_sets = |gateway: &Object| (gateway.class.clone(), gateway.allowed_sets());
     if id.kind == Kind::Gateway && old.map(bearing_on_sets) != new.map(bearing_on_sets) {
         let is_its_child = |set: &Object| set.parent().as_ref() == Some(id);
-        ctx.queue.wake(
-            ctx.caches
-                .objects
-                .select(&[Kind::ListenerSet], is_its_child),
-            Priority::Urgent,
-        );
+        ctx.wake_those(&[Kind::ListenerSet], is_its_child, Priority::Urgent);
     }
 }
 
@@ -88,10 +75,7 @@ fn note_erased_tls(ctx: &Context, id: &ObjectId, old: Option<&Object>, new: Opti
 
 pub(crate) fn wake_ingresses(ctx: &Context, class: Change<IngressClass>) {
     if class.old != class.new {
-        ctx.queue.wake(
-            ctx.caches.objects.select(&[Kind::Ingress], |_| true),
-            Priority::Urgent,
-        );
+        ctx.wake_those(&[Kind::Ingress], |_| true, Priority::Urgent);
     }
 }
 
@@ -101,10 +85,7 @@ pub(crate) fn wake_users_of_account(ctx: &Context, account: Change<ServiceAccoun
         let names_it = |object: &Object| {
             object.id.key.namespace() == key.namespace() && object.names_service_account(key.name())
         };
-        ctx.queue.wake(
-            ctx.caches.objects.select(&Kind::ALL, names_it),
-            Priority::Urgent,
-        );
+        ctx.wake_those(&Kind::ALL, names_it, Priority::Urgent);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kvtls_core::{
-    api::ObjectId,
+    api::{Kind, ObjectId},
     key::Key,
     kinds::Object,
     plan::{self, AccessPolicy, Plan, PlanInputs, Planner},
@@ -102,6 +102,20 @@ impl Context {
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.planner.settings
+    }
+
+    pub(crate) fn wake_all(&self, priority: Priority) {
+        self.wake_those(&Kind::ALL, |_| true, priority);
+    }
+
+    pub(crate) fn wake_those(
+        &self,
+        kinds: &[Kind],
+        is_wanted: impl Fn(&Object) -> bool,
+        priority: Priority,
+    ) {
+        let objects = self.caches.objects.select(kinds, is_wanted);
+        self.queue.wake(objects, priority);
     }
 
     pub(crate) fn plan(&self, object: &Object) -> Plan {

@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc};
 use futures::StreamExt;
 use kube::runtime::{Config, Controller, controller};
 use kvtls_core::{
-    api::{ApiType, Kind, ObjectId},
+    api::{ApiType, ObjectId},
     key::Key,
 };
 
@@ -34,13 +34,7 @@ pub(crate) fn start(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: Contro
     } = parts;
     let store = writer.as_reader();
     let cached = writer.as_reader();
-    let watch = Watch::new(
-        server,
-        ApiType::Managed(kind),
-        &namespace,
-        ctx.settings(),
-        &ctx.readiness,
-    );
+    let watch = Watch::new(ctx, server, ApiType::Managed(kind), &namespace);
     let events = watch.stream(move || {
         cached
             .state()
@@ -48,7 +42,13 @@ pub(crate) fn start(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: Contro
             .map(|object| object.id.key.clone())
             .collect()
     });
-    let mut feed = StoreFeed::new(ctx.clone(), kind, namespace.clone(), writer);
+    let mut feed = StoreFeed {
+        ctx: ctx.clone(),
+        kind,
+        namespace,
+        writer,
+        has_listed: false,
+    };
     let changes = events.filter_map(move |event| ready(feed.apply(event).map(Ok)));
     let results = Controller::for_stream_with(changes, store, kind)
         .with_config(Config::default().concurrency(CONCURRENCY))
@@ -91,12 +91,7 @@ pub(crate) fn watch_the_rest(ctx: &Arc<Context>, server: &Arc<ServerState>) {
     let ctx = ctx.clone();
     let server = server.clone();
     tokio::spawn(async move {
-        let wake_all = || {
-            ctx.queue.wake(
-                ctx.caches.objects.select(&Kind::ALL, |_| true),
-                Priority::Urgent,
-            )
-        };
+        let wake_all = || ctx.wake_all(Priority::Urgent);
         tokio::join!(
             server.look_out_for_restores(),
             ctx.policy.follow(wake_all),

@@ -2,8 +2,9 @@
 //!
 //! kube's Recorder is not used: it merges a series without looking at the note, and does not cut a long one.
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -13,9 +14,8 @@ use k8s_openapi::{
 use kvtls_core::{
     api::ObjectId, fair_queue::FairQueue, kinds::Object, naming, stored::Reason, text,
 };
-use kvtls_io::cluster::ApiError;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::sync::Notify;
 
 use crate::{queue::ReconcileQueue, writer::Writer};
 
@@ -23,7 +23,7 @@ const MAX_NOTE: usize = 1024;
 /// Of each type. Past it the namespace with the most loses its oldest. A Warning that still stands is sent again later.
 const MAX_WAITING: usize = 10_000;
 const NAMESPACES_AT_ONCE: usize = 8;
-const ATTEMPTS: u32 = 3;
+const RETRIES: usize = 2;
 
 /// One at a time for each namespace, in the order in which they happened.
 pub(crate) struct Events {
@@ -105,16 +105,13 @@ impl Notice {
     async fn send(&self, writer: &Writer) {
         let event = self.event();
         let action = format!("report {}: {}", self.reason, self.note);
-        for attempt in 1..=ATTEMPTS {
-            match writer.publish(&event, &self.id.key, &action).await {
-                Err(error) if error.is_stale() => return,
-                Err(error) if error.is_refusal() || attempt == ATTEMPTS => {
-                    return tracing::warn!(object = %self.id, "could not send an Event: {error}");
-                }
-                Err(ApiError::Throttled(wait)) => sleep(wait).await,
-                Err(_) => sleep(Duration::from_secs(attempt.into())).await,
-                Ok(_) => return,
-            }
+        let sent = (|| writer.publish(&event, &self.id.key, &action))
+            .retry(ExponentialBuilder::new().with_max_times(RETRIES))
+            .when(|error| !error.is_stale() && !error.is_refusal());
+        if let Err(error) = sent.await
+            && !error.is_stale()
+        {
+            tracing::warn!(object = %self.id, "could not send an Event: {error}");
         }
     }
 

@@ -22,29 +22,14 @@ use crate::{
 /// Gives kube's store the first list as a list, and each later one as what changed. It would otherwise hold every
 /// object twice during a relist.
 pub(crate) struct StoreFeed {
-    ctx: Arc<Context>,
-    kind: Kind,
-    namespace: String,
-    writer: Writer<Object>,
-    has_listed: bool,
+    pub ctx: Arc<Context>,
+    pub kind: Kind,
+    pub namespace: String,
+    pub writer: Writer<Object>,
+    pub has_listed: bool,
 }
 
 impl StoreFeed {
-    pub(crate) fn new(
-        ctx: Arc<Context>,
-        kind: Kind,
-        namespace: String,
-        writer: Writer<Object>,
-    ) -> Self {
-        Self {
-            ctx,
-            kind,
-            namespace,
-            writer,
-            has_listed: false,
-        }
-    }
-
     /// Returns the object, if it is to be reconciled.
     pub(crate) fn apply(&mut self, event: WatchEvent<Object>) -> Option<Object> {
         match event {
@@ -67,15 +52,8 @@ impl StoreFeed {
         None
     }
 
-    fn update(
-        &mut self,
-        Update {
-            key,
-            value: new,
-            is_listed,
-            ..
-        }: Update<Object>,
-    ) -> Option<Object> {
+    fn update(&mut self, update: Update<Object>) -> Option<Object> {
+        let (priority, key, new) = (update.priority(), update.key, update.value);
         let id = ObjectId {
             kind: self.kind,
             key,
@@ -91,11 +69,6 @@ impl StoreFeed {
             .zip(new.as_ref())
             .is_some_and(|(old, new)| new.is_no_news_since(old));
         if is_news {
-            let priority = if is_listed {
-                Priority::Bulk
-            } else {
-                Priority::Urgent
-            };
             changes::on_object_change(&self.ctx, &id, old.as_deref(), new.as_deref(), priority);
         }
         // The first list triggers nothing, since a new leader wakes every object anyway.
@@ -133,13 +106,7 @@ impl Related<'_> {
             server,
             namespace,
         } = *self;
-        let watch = Watch::new(
-            server,
-            T::API_TYPE,
-            namespace,
-            ctx.settings(),
-            &ctx.readiness,
-        );
+        let watch = Watch::new(ctx, server, T::API_TYPE, namespace);
         let cached = {
             let ctx = ctx.clone();
             let namespace = namespace.to_owned();
@@ -152,36 +119,32 @@ impl Related<'_> {
             while let Some(event) = events.next().await {
                 match event {
                     WatchEvent::ListStarted => store(&ctx).set_out_of_step(&namespace),
-                    WatchEvent::Update(Update {
-                        key,
-                        revision,
-                        value,
-                        is_listed,
-                    }) => {
-                        let value = match value {
-                            Some(json) => Some(T::from_json(json, key.namespace()).await),
-                            None => None,
-                        };
-                        if let Some(change) = store(&ctx).apply(Update {
-                            key,
-                            revision,
-                            value,
-                            is_listed,
-                        }) {
+                    WatchEvent::Update(update) => {
+                        if let Some(change) = store(&ctx).apply(opened(update).await) {
                             on_change(&ctx, change);
                         }
                     }
                     // cert-manager has come or gone, which changes what can be planned.
                     WatchEvent::ListEnded(availability) => {
                         if store(&ctx).set_availability(&namespace, availability) != availability {
-                            ctx.queue.wake(
-                                ctx.caches.objects.select(&Kind::ALL, |_| true),
-                                Priority::Urgent,
-                            );
+                            ctx.wake_all(Priority::Urgent);
                         }
                     }
                 }
             }
         });
+    }
+}
+
+async fn opened<T: Cached>(update: Update<T::Json>) -> Update<T> {
+    let value = match update.value {
+        Some(json) => Some(T::from_json(json, update.key.namespace()).await),
+        None => None,
+    };
+    Update {
+        value,
+        key: update.key,
+        revision: update.revision,
+        is_listed: update.is_listed,
     }
 }

@@ -42,7 +42,6 @@ mod writer;
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use kvtls_core::api::Kind;
 use kvtls_io::cluster::{ApiError, Cluster};
 use tokio::{
     net::TcpListener,
@@ -136,12 +135,12 @@ async fn operate(setup: Setup, config: kube::Config) -> Result<(), RunError> {
         // A restart must not act on half a cache: a Secret that is not there yet would look deleted.
         ctx.readiness.wait().await;
         let Some(candidacy) = &mut candidacy else {
-            match lead(&ctx).await {}
+            match lead(&ctx, &watching.cluster).await {}
         };
         if candidacy.win().await {
             tokio::select! {
                 () = candidacy.lose() => {}
-                never = lead(&ctx) => match never {},
+                never = lead(&ctx, &watching.cluster) => match never {},
             }
         }
         RunError::Deposed
@@ -160,7 +159,7 @@ async fn operate(setup: Setup, config: kube::Config) -> Result<(), RunError> {
 }
 
 /// The Controllers have been running all along, to keep the stores warm. This lets their reconciles in.
-async fn lead(ctx: &Arc<Context>) -> Infallible {
+async fn lead(ctx: &Arc<Context>, watching: &Cluster) -> Infallible {
     hosts::index_all(ctx).await;
     if ctx.settings().secret_sync {
         ctx.rollout.load(ctx).await;
@@ -170,10 +169,7 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
     ctx.queue.open();
     let resync = async {
         loop {
-            ctx.queue.wake(
-                ctx.caches.objects.select(&Kind::ALL, |_| true),
-                queue::Priority::Bulk,
-            );
+            ctx.wake_all(queue::Priority::Bulk);
             tokio::time::sleep(RESYNC).await;
         }
     };
@@ -181,7 +177,7 @@ async fn lead(ctx: &Arc<Context>) -> Infallible {
         ctx.events.send(&ctx.writer, &ctx.queue),
         resync,
         probe::run(ctx),
-        ctx.rollout.keep_up_to_date(ctx),
+        ctx.rollout.keep_up_to_date(watching, ctx),
         strays::sweep(ctx),
         lending::sweep(ctx)
     )

@@ -9,7 +9,7 @@ use std::{
 use futures::FutureExt;
 use kube::runtime::controller::Action;
 use kvtls_core::{
-    backoff::Backoff,
+    backoff,
     decide::{
         self,
         requeue::{self, Wake},
@@ -65,7 +65,7 @@ async fn reconcile(
 pub(crate) struct Error {
     cause: Cause,
     /// Failures in a row, with this one.
-    failures: Backoff,
+    failures: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -122,11 +122,11 @@ pub(crate) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
         Ok(wakes) => {
             let (requeue, rechecks) = requeue::next(&wakes, state.rechecks);
             state.rechecks = rechecks;
-            state.failures.reset();
+            state.failures = 0;
             Ok(requeue)
         }
         Err(cause) => {
-            state.failures.fail();
+            state.failures += 1;
             Err(Error {
                 cause,
                 failures: state.failures,
@@ -157,5 +157,6 @@ pub(crate) fn error_policy(object: Arc<Object>, error: &Error, ctx: Arc<Context>
         tracing::warn!(object = %object.id, "the reconcile failed and will be retried: {error}");
         ctx.metrics.reconcile_errors.inc();
     }
-    Action::requeue(error.failures.delay(FIRST_RETRY, LAST_RETRY))
+    let delays = backoff::doubling(FIRST_RETRY, LAST_RETRY);
+    Action::requeue(backoff::after(error.failures, delays))
 }

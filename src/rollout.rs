@@ -3,21 +3,20 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use kube::runtime::{WatchStreamExt, watcher};
 use kvtls_core::{
-    api::{ApiType, Kind, Untyped},
+    api::{ApiType, Untyped},
     key::Key,
     rollout::{Rollouts, VersionNews},
     stored::{Rollout, RolloutRecord},
 };
-use kvtls_io::cluster::{ApiError, Write};
+use kvtls_io::cluster::{ApiError, Cluster, Write};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
 
-use crate::{Context, queue::Priority, watch::WATCH_SECONDS};
+use crate::{Context, queue::Priority, watch::changes_of};
 
 const BETWEEN_WRITES: Duration = Duration::from_millis(500);
 /// In case the watch has missed something, or is not allowed.
@@ -64,23 +63,13 @@ impl Record {
         }
     }
 
-    pub(crate) async fn keep_up_to_date(&self, ctx: &Context) -> Infallible {
+    pub(crate) async fn keep_up_to_date(&self, watching: &Cluster, ctx: &Context) -> Infallible {
         if !ctx.settings().secret_sync {
             return std::future::pending().await;
         }
-        let api = ctx
-            .cluster
-            .api::<Untyped>(ApiType::ConfigMap, self.key.namespace());
-        let config = watcher::Config::default()
-            .fields(&format!("metadata.name={}", self.key.name()))
-            .timeout(WATCH_SECONDS);
-        let changes = watcher(api, config)
-            .default_backoff()
-            .for_each(async |event| {
-                if event.is_ok() {
-                    self.is_due.notify_one();
-                }
-            });
+        let api = watching.api::<Untyped>(ApiType::ConfigMap, self.key.namespace());
+        let changes =
+            changes_of(api, self.key.name()).for_each(async |()| self.is_due.notify_one());
         let updates = async {
             loop {
                 let _ = timeout(LOOK_AGAIN, self.is_due.notified()).await;
@@ -167,8 +156,7 @@ impl Record {
 /// `None` stands for all certificates.
 fn wake(certificates: Option<Vec<String>>, ctx: &Context) {
     let Some(certificates) = certificates else {
-        let all = ctx.caches.objects.select(&Kind::ALL, |_| true);
-        return ctx.queue.wake(all, Priority::Bulk);
+        return ctx.wake_all(Priority::Bulk);
     };
     for certificate in certificates {
         ctx.queue

@@ -177,12 +177,8 @@ impl<T: Cached> Store<T> {
         if is_old {
             return None;
         }
-        let Update {
-            key,
-            revision,
-            value: new,
-            is_listed,
-        } = update;
+        let (priority, revision) = (update.priority(), update.revision);
+        let (key, new) = (update.key, update.value);
         let old = state.set(&key, new.clone().map(|item| (revision, item)));
         let owners = old
             .iter()
@@ -194,11 +190,7 @@ impl<T: Cached> Store<T> {
             old,
             new,
             owners,
-            priority: if is_listed {
-                Priority::Bulk
-            } else {
-                Priority::Urgent
-            },
+            priority,
         })
     }
 

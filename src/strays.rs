@@ -3,11 +3,12 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use backon::Retryable;
 use kube::api::ListParams;
 use kvtls_core::{
     annotations,
     api::{ApiType, Kind, Metadata, ObjectId, Untyped},
-    backoff::Backoff,
+    backoff,
     kinds::Object,
 };
 use kvtls_io::cluster::{ApiError, Receipt, Write};
@@ -49,25 +50,22 @@ pub(crate) async fn sweep(ctx: &Arc<Context>) {
     let Some(selector) = settings.selector_text() else {
         return;
     };
-    for (kind, namespace) in settings.kinds().flat_map(|kind| {
-        settings
-            .namespaces()
-            .map(move |namespace| (kind, namespace))
-    }) {
-        let mut failures = Backoff::default();
-        let strays = loop {
-            match find(ctx, kind, namespace, &selector).await {
-                Ok(strays) => break strays,
-                Err(error) => tracing::warn!(
-                    "could not look for {} that left the selector: {error}",
-                    kind.plural()
-                ),
+    for kind in settings.kinds() {
+        for namespace in settings.namespaces() {
+            let strays = (|| find(ctx, kind, namespace, &selector))
+                .retry(backoff::doubling(
+                    Duration::from_secs(1),
+                    Duration::from_mins(10),
+                ))
+                .notify(|error, _| {
+                    tracing::warn!(
+                        "could not look for {} that left the selector: {error}",
+                        kind.plural()
+                    )
+                });
+            for id in strays.await.into_iter().flatten() {
+                start_releasing(ctx, id);
             }
-            tokio::time::sleep(failures.next(Duration::from_secs(1), Duration::from_mins(10)))
-                .await;
-        };
-        for id in strays {
-            start_releasing(ctx, id);
         }
     }
 }
@@ -115,7 +113,13 @@ fn start_releasing(ctx: &Arc<Context>, id: ObjectId) {
     }
     let ctx = ctx.clone();
     tokio::spawn(async move {
-        keep_releasing(&ctx, &id).await;
+        // It never gives up, since no watch will bring the object back, and our finalizer would block its deletion.
+        let _ = (|| release(&ctx, &id))
+            .retry(backoff::doubling(FIRST_RETRY, LAST_RETRY))
+            .notify(|error, _| if !error.is_stale() {
+                tracing::warn!(object = %id, "could not release it, and will try again: {error}");
+            })
+            .await;
         // It may have come back and left again since the task last looked.
         let departures = ctx.strays.pending.lock().remove(&id);
         if departures > Some(1) {
@@ -124,50 +128,27 @@ fn start_releasing(ctx: &Arc<Context>, id: ObjectId) {
     });
 }
 
-/// It never gives up, since no watch will bring the object back, and our finalizer would block its deletion for ever.
-async fn keep_releasing(ctx: &Context, id: &ObjectId) {
-    let mut attempts = Backoff::default();
-    loop {
-        let permit = ctx.strays.at_once.acquire(id.key.namespace()).await;
-        match release(ctx, id).await {
-            Ok(Released::Wholly) => return,
-            Err(error) if !error.is_stale() => {
-                tracing::warn!(object = %id, "could not release it, and will try again: {error}")
-            }
-            Ok(Released::InPart) | Err(_) => {}
-        }
-        drop(permit);
-        tokio::time::sleep(attempts.next(FIRST_RETRY, LAST_RETRY)).await;
-    }
-}
-
-/// A status takes a write of its own.
-enum Released {
-    Wholly,
-    InPart,
-}
-
-async fn release(ctx: &Context, id: &ObjectId) -> Result<Released, ApiError> {
+async fn release(ctx: &Context, id: &ObjectId) -> Result<(), ApiError> {
+    let _permit = ctx.strays.at_once.acquire(id.key.namespace()).await;
     let api_type = ApiType::Managed(id.kind);
-    let live = ctx
-        .cluster
-        .get::<Untyped>(api_type, &id.key)
-        .await?
-        .filter(|live| is_a_stray(ctx, &live.metadata));
-    let stray = live.and_then(|live| live.object(id.kind).ok());
-    let Some(stray) = stray.filter(|stray| !stray.release().is_empty()) else {
-        return Ok(Released::Wholly);
-    };
-    let edit = stray.release();
-    let released = if edit.is_for_the_status() && !ctx.settings().dry_run {
-        Released::InPart
-    } else {
-        Released::Wholly
-    };
-    ctx.writer
-        .send::<Receipt>(api_type, &id.key, Write::edit(edit, &stray), "release")
-        .await?;
-    Ok(released)
+    // A status takes a write of its own.
+    for _ in 0..2 {
+        let live = ctx.cluster.get::<Untyped>(api_type, &id.key).await?;
+        let live = live.filter(|live| is_a_stray(ctx, &live.metadata));
+        let stray = live.and_then(|live| live.object(id.kind).ok());
+        let Some(stray) = stray.filter(|stray| !stray.release().is_empty()) else {
+            break;
+        };
+        let write = Write::edit(stray.release(), &stray);
+        let is_the_last = !matches!(write, Write::Status(_));
+        ctx.writer
+            .send::<Receipt>(api_type, &id.key, write, "release")
+            .await?;
+        if is_the_last {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// One that records another selector has been taken over by another instance already.

@@ -3,19 +3,22 @@
 //! kube's watcher does the listing and watching. This adds readiness, waits out a missing CRD, and turns a relist into
 //! what changed, so that no cache is ever held twice.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
-    Api,
-    runtime::watcher::{self, Event, watcher},
+    Api, Resource,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watcher},
+    },
 };
 use kvtls_core::{
     api::{ApiType, Guarded, Kind},
-    backoff::Backoff,
+    backoff,
     key::Key,
     kinds::ownership,
-    settings::{Settings, UseIngressTls},
+    settings::UseIngressTls,
 };
 use kvtls_io::cluster::{ApiError, PAGE_SIZE};
 use serde::de::DeserializeOwned;
@@ -24,10 +27,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{server_state::ServerState, telemetry::Readiness};
+use crate::{Context, queue::Priority, server_state::ServerState, telemetry::Readiness};
 
 /// The server ends each watch after this long. One that stays silent for longer has lost its connection.
-pub(crate) const WATCH_SECONDS: u32 = 20;
+const WATCH_SECONDS: u32 = 20;
 /// A page is in memory several times over while it is read, and a Secret is far larger than an Ingress.
 const SECRETS_PER_PAGE: u32 = 25;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -59,6 +62,16 @@ pub(crate) struct Update<T> {
     pub is_listed: bool,
 }
 
+impl<T> Update<T> {
+    pub(crate) fn priority(&self) -> Priority {
+        if self.is_listed {
+            Priority::Bulk
+        } else {
+            Priority::Urgent
+        }
+    }
+}
+
 pub(crate) struct Watch<T> {
     api: Api<Guarded<T>>,
     server: Arc<ServerState>,
@@ -74,7 +87,7 @@ pub(crate) struct Watch<T> {
     phase: Phase,
     /// How long to wait before the next attempt.
     pause: Duration,
-    failures: Backoff,
+    failures: u32,
     refusals: u32,
     is_served: bool,
 }
@@ -90,12 +103,12 @@ enum Phase {
 impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
     /// An empty namespace means all of them.
     pub(crate) fn new(
+        ctx: &Context,
         server: &Arc<ServerState>,
         api_type: ApiType,
         namespace: &str,
-        settings: &Settings,
-        readiness: &Arc<Readiness>,
     ) -> Self {
+        let (settings, readiness) = (ctx.settings(), &ctx.readiness);
         let name =
             [api_type.plural(), namespace].join(if namespace.is_empty() { "" } else { " in " });
         readiness.expect(&name);
@@ -126,7 +139,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
             events: None,
             phase: Phase::Listing,
             pause: Duration::ZERO,
-            failures: Backoff::default(),
+            failures: 0,
             refusals: 0,
             is_served: false,
         }
@@ -227,7 +240,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
         };
         // Only a watch that works ends the backoff. A list alone may work when RBAC grants nothing more.
         if !is_listing {
-            self.failures.reset();
+            self.failures = 0;
         }
         let key = object.key();
         if exists && object.value.is_none() {
@@ -272,7 +285,9 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
             Some(403) if is_ungranted => (UNGRANTED_RETRY, Availability::Forbidden),
             _ => {
                 self.readiness.report(&self.name, Err(error));
-                self.pause = self.failures.next(FIRST_RETRY, LAST_RETRY);
+                self.failures += 1;
+                self.pause =
+                    backoff::after(self.failures, backoff::doubling(FIRST_RETRY, LAST_RETRY));
                 return WatchEvent::ListStarted;
             }
         };
@@ -285,6 +300,16 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
         self.readiness.report(&self.name, Ok::<_, ApiError>(()));
         WatchEvent::ListEnded(availability)
     }
+}
+
+/// Only says when one object has changed, or its watch has begun again. It never ends.
+pub(crate) fn changes_of<K>(api: Api<K>, name: &str) -> stream::BoxStream<'static, ()>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let config = watcher::Config::default().timeout(WATCH_SECONDS);
+    let events = watcher(api, config.fields(&format!("metadata.name={name}")));
+    events.default_backoff().map(drop).boxed()
 }
 
 /// Whether this failure stands alone. An idle watch sends no events, so go by the time since the last failure.

@@ -3,9 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::events::v1::Event;
-use kube::{Api, api::PostParams};
 use kvtls_core::{api::ApiType, key::Key};
-use kvtls_io::cluster::{ApiError, Cluster, Write};
+use kvtls_io::cluster::{ApiError, Cluster, Write, creation};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -74,13 +73,9 @@ impl Writer {
         about: &Key,
         action: &str,
     ) -> Result<(), ApiError> {
-        let create = |client| async {
-            let events = Api::<Event>::namespaced(client, about.namespace());
-            events.create(&PostParams::default(), event).await
-        };
-        self.guard("Event", about, action, self.cluster.call(create))
-            .await
-            .map(drop)
+        let (events, params) = (self.cluster.typed(about.namespace()), creation());
+        let create = self.cluster.call(events.create(&params, event));
+        self.guard("Event", about, action, create).await.map(drop)
     }
 
     async fn guard<T>(

@@ -1,14 +1,15 @@
 //! The one Lease that an election is about.
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::stream::BoxStream;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
-    Api, Client,
-    api::{Patch, PatchParams, PostParams},
-    runtime::{WatchStreamExt, watcher},
+    Api,
+    api::{Patch, PatchParams},
 };
 use kvtls_core::{api::FIELD_MANAGER, key::Key, settings::Settings};
-use kvtls_io::cluster::{ApiError, Cluster};
+use kvtls_io::cluster::{ApiError, Cluster, creation};
+
+use crate::watch::changes_of;
 
 /// The tests of the election have one in memory.
 pub(crate) trait LeaseStore {
@@ -37,8 +38,8 @@ impl ClusterLease {
         }
     }
 
-    fn api(&self, client: Client) -> Api<Lease> {
-        Api::namespaced(client, self.key.namespace())
+    fn api(&self) -> Api<Lease> {
+        self.cluster.typed(self.key.namespace())
     }
 }
 
@@ -48,29 +49,21 @@ impl LeaseStore for ClusterLease {
     }
 
     async fn get(&self) -> Result<Option<Lease>, ApiError> {
-        let get = |client| async { self.api(client).get_opt(self.key.name()).await };
-        self.cluster.call(get).await
+        self.cluster.call(self.api().get_opt(self.key.name())).await
     }
 
     async fn write(&self, lease: Lease) -> Result<Lease, ApiError> {
-        let write = |client| async {
-            let api = self.api(client);
-            if lease.metadata.resource_version.is_some() {
-                let params = PatchParams::apply(FIELD_MANAGER);
-                api.patch(self.key.name(), &params, &Patch::Merge(&lease))
-                    .await
-            } else {
-                api.create(&PostParams::default(), &lease).await
-            }
-        };
-        self.cluster.call(write).await
+        let (api, cluster) = (self.api(), &self.cluster);
+        if lease.metadata.resource_version.is_none() {
+            return cluster.call(api.create(&creation(), &lease)).await;
+        }
+        let (params, patch) = (PatchParams::apply(FIELD_MANAGER), Patch::Merge(&lease));
+        cluster
+            .call(api.patch(self.key.name(), &params, &patch))
+            .await
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
-        let only_ours = watcher::Config::default()
-            .fields(&format!("metadata.name={}", self.key.name()))
-            .timeout(20);
-        let api = self.api(self.cluster.client());
-        watcher(api, only_ours).default_backoff().map(drop).boxed()
+        changes_of(self.api(), self.key.name())
     }
 }

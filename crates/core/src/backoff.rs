@@ -1,47 +1,27 @@
-//! Delays that double after each failure.
+//! Delays that double after each failure, from `backon`.
+//!
+//! Most retries here are a requeue or the next turn of a poll, and no loop that could hold an iterator. So they count
+//! their failures, and ask for the delay that goes with the count.
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backoff {
-    failures: u32,
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+/// It never gives up. Each delay is up to a half shorter than `first`, twice that and so on up to `cap`, so that
+/// retries drift apart.
+pub fn doubling(first: Duration, cap: Duration) -> ExponentialBuilder {
+    exactly(first / 2, cap / 2).with_jitter()
 }
 
-impl Backoff {
-    pub fn fail(&mut self) {
-        self.failures = self.failures.saturating_add(1);
-    }
+pub fn exactly(first: Duration, cap: Duration) -> ExponentialBuilder {
+    let delays = ExponentialBuilder::new().without_max_times();
+    delays.with_min_delay(first.min(cap)).with_max_delay(cap)
+}
 
-    /// `first`, then twice that and so on up to `cap`.
-    pub fn exact_delay(self, first: Duration, cap: Duration) -> Duration {
-        first
-            .saturating_mul(2u32.saturating_pow(self.failures.saturating_sub(1)))
-            .min(cap)
-    }
-
-    /// The same, up to a tenth shorter so that retries drift apart.
-    pub fn delay(self, first: Duration, cap: Duration) -> Duration {
-        self.exact_delay(first, cap)
-            .mul_f64(1.0 - fastrand::f64() / 10.0)
-    }
-
-    /// Counts a failure, and gives the delay after it.
-    pub fn next(&mut self, first: Duration, cap: Duration) -> Duration {
-        self.fail();
-        self.delay(first, cap)
-    }
-
-    pub fn count(self) -> u32 {
-        self.failures
-    }
-
-    pub fn has_failed(self) -> bool {
-        self.failures > 0
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
-    }
+/// The delay after so many failures in a row.
+pub fn after(failures: u32, delays: ExponentialBuilder) -> Duration {
+    let doublings = failures.saturating_sub(1).min(32) as usize;
+    delays.build().nth(doublings).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -49,16 +29,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn doubles_up_to_the_cap_without_overflow() {
-        let mut backoff = Backoff::default();
-        for expected in [1.0, 2.0, 4.0].into_iter().chain([5.0; 100]) {
-            let delay = backoff
-                .next(Duration::from_secs(1), Duration::from_secs(5))
-                .as_secs_f64();
-            assert!(
-                (expected * 0.9..=expected).contains(&delay),
-                "{delay} for {expected}"
-            );
+    fn delays_double_up_to_the_cap_and_never_pass_it() {
+        let [first, cap] = [1, 30].map(Duration::from_secs);
+        for (failures, seconds) in [(1, 1), (2, 2), (5, 16), (6, 30), (u32::MAX, 30)] {
+            let delay = Duration::from_secs(seconds);
+            assert_eq!(after(failures, exactly(first, cap)), delay);
+            assert!((delay / 2..=delay).contains(&after(failures, doubling(first, cap))));
         }
     }
 }

@@ -18,7 +18,7 @@ use kube::{
     Api, Client, Config, Resource,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     client::Body,
-    core::{ListMeta, Request as Path, Status, request},
+    core::{ListMeta, NamespaceResourceScope, Request as Path, Status, request},
 };
 use kvtls_core::{
     api::{ApiType, FIELD_MANAGER, Guarded, Kind, Untyped},
@@ -48,8 +48,6 @@ pub const FORBIDDEN: &str = "RBAC does not let you read that";
 pub struct Cluster {
     config: Config,
     deadline: Duration,
-    /// How often a request is sent again after a 429.
-    retries: u32,
     client: Mutex<Arc<Client>>,
 }
 
@@ -115,14 +113,23 @@ struct Page<T> {
 
 impl Cluster {
     pub fn new(mut config: Config) -> Result<Self, ApiError> {
-        // kube would retry 429, 503 and 504 up to 15 times, and wait for ever on a silent connection.
         config.default_retry = false;
         config.read_timeout = Some(Duration::from_secs(40));
+        Self::with(config, DEADLINE)
+    }
+
+    /// A command has no queue to put its work back in, so kube waits out a 429, 503 or 504 for it.
+    pub fn for_a_command(mut config: Config) -> Result<Self, ApiError> {
+        config.connect_timeout = Some(DEADLINE);
+        config.read_timeout = Some(DEADLINE);
+        Self::with(config, 8 * DEADLINE)
+    }
+
+    fn with(config: Config, deadline: Duration) -> Result<Self, ApiError> {
         Ok(Self {
             client: Mutex::new(Arc::new(Client::try_from(config.clone())?)),
             config,
-            deadline: DEADLINE,
-            retries: 0,
+            deadline,
         })
     }
 
@@ -133,21 +140,22 @@ impl Cluster {
         }
     }
 
-    /// For a command, which has no queue to put its work back in. A request that got a 429 was not carried out.
-    pub fn waiting_out_throttling(self) -> Self {
-        Self {
-            retries: 10,
-            ..self
-        }
-    }
-
     pub fn default_namespace(&self) -> &str {
         &self.config.default_namespace
     }
 
-    /// For a watch, which has no deadline.
     pub fn client(&self) -> Client {
         Client::clone(&self.client.lock())
+    }
+
+    pub fn typed<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        match namespace {
+            "" => Api::all(self.client()),
+            _ => Api::namespaced(self.client(), namespace),
+        }
     }
 
     /// For kube's watcher. Here and below, an empty namespace means all of them.
@@ -200,13 +208,11 @@ impl Cluster {
 
     /// Who the API server takes us for, if it will say.
     pub async fn user_name(&self) -> Option<String> {
-        let review = |client| async {
-            let reviews = Api::<SelfSubjectReview>::all(client);
-            reviews
-                .create(&PostParams::default(), &SelfSubjectReview::default())
-                .await
-        };
-        self.call(review).await.ok()?.status?.user_info?.username
+        let (reviews, params) = (Api::all(self.client()), PostParams::default());
+        let review = self
+            .call(reviews.create(&params, &SelfSubjectReview::default()))
+            .await;
+        review.ok()?.status?.user_info?.username
     }
 
     /// How far etcd has got, from the smallest list there is.
@@ -241,13 +247,8 @@ impl Cluster {
         filter: ListParams,
         each: impl FnMut(T),
     ) -> Result<(), ApiError> {
-        self.pages(
-            api_type,
-            filter,
-            |params| path(api_type, namespace).list(params),
-            each,
-        )
-        .await
+        let request = |params: &ListParams| path(api_type, namespace).list(params);
+        self.pages(api_type, filter, request, each).await
     }
 
     pub async fn list_metadata(
@@ -257,13 +258,8 @@ impl Cluster {
         filter: ListParams,
         each: impl FnMut(Untyped),
     ) -> Result<(), ApiError> {
-        self.pages(
-            api_type,
-            filter,
-            |params| path(api_type, namespace).list_metadata(params),
-            each,
-        )
-        .await
+        let request = |params: &ListParams| path(api_type, namespace).list_metadata(params);
+        self.pages(api_type, filter, request, each).await
     }
 
     async fn pages<T: DeserializeOwned>(
@@ -294,26 +290,14 @@ impl Cluster {
         write: Write,
     ) -> Result<T, ApiError> {
         let path = path(api_type, key.namespace());
-        let field_manager = Some(FIELD_MANAGER.to_owned());
-        let params = PatchParams {
-            field_manager: field_manager.clone(),
-            ..Default::default()
+        let params = PatchParams::apply(FIELD_MANAGER);
+        let trial = PostParams {
+            dry_run: true,
+            ..creation()
         };
         let request = match write {
-            Write::Create(body) => path.create(
-                &PostParams {
-                    field_manager,
-                    dry_run: false,
-                },
-                body.to_string().into(),
-            ),
-            Write::TrialCreate(body) => path.create(
-                &PostParams {
-                    field_manager,
-                    dry_run: true,
-                },
-                body.to_string().into(),
-            ),
+            Write::Create(body) => path.create(&creation(), body.to_string().into()),
+            Write::TrialCreate(body) => path.create(&trial, body.to_string().into()),
             Write::Apply(body) => path.patch(key.name(), &params, &Patch::Apply(body)),
             Write::Merge(body) => path.patch(key.name(), &params, &Patch::Merge(body)),
             Write::MergeMetadata(body) => {
@@ -343,36 +327,23 @@ impl Cluster {
         self.send(request).await
     }
 
-    /// One request with kube's client, as in `|client| async { Api::<Lease>::all(client).list(&params).await }`.
-    pub async fn call<T, E, F>(&self, request: impl Fn(Client) -> F) -> Result<T, ApiError>
-    where
-        F: Future<Output = Result<T, E>>,
-        ApiError: From<E>,
-    {
-        let mut retries = self.retries;
-        loop {
-            let client = self.client.lock().clone();
-            let reply = tokio::time::timeout(self.deadline, request(Client::clone(&client))).await;
-            let Ok(reply) = reply else {
-                self.replace(&client);
-                return Err(ApiError::Unreachable(format!(
-                    "no answer within {:?}",
-                    self.deadline
-                )));
-            };
-            let wait = match reply.map_err(ApiError::from) {
-                Err(ApiError::Throttled(wait)) if retries > 0 => wait,
-                result => return result,
-            };
-            retries -= 1;
-            tokio::time::sleep(with_jitter(wait)).await;
-        }
+    /// Gives a request its deadline, as in `cluster.call(leases.get(name)).await`.
+    pub async fn call<T, E: Into<ApiError>>(
+        &self,
+        request: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, ApiError> {
+        let client = self.client.lock().clone();
+        let Ok(reply) = tokio::time::timeout(self.deadline, request).await else {
+            self.replace(&client);
+            let cause = format!("no answer within {:?}", self.deadline);
+            return Err(ApiError::Unreachable(cause));
+        };
+        reply.map_err(Into::into)
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        self.call::<T, ApiError, _>(|client| exchange(client, request.clone()))
-            .await
+        self.call(exchange(self.client(), request)).await
     }
 
     /// When one connection has gone silent the idle ones usually have too, and each would cost a whole deadline.
@@ -398,12 +369,11 @@ impl AccountTokens for Cluster {
             },
             ..TokenRequest::default()
         };
-        let ask = |client| async {
-            let accounts = Api::<ServiceAccount>::namespaced(client, account.namespace());
-            accounts
-                .create_token_request(account.name(), &PostParams::default(), &request)
-                .await
-        };
+        let (accounts, params) = (
+            self.typed::<ServiceAccount>(account.namespace()),
+            creation(),
+        );
+        let ask = accounts.create_token_request(account.name(), &params, &request);
         let reply = self.call(ask).await.map_err(|error| {
             let service_account = account.name().to_owned();
             if error.is_forbidden() {
@@ -442,6 +412,13 @@ async fn exchange<T: DeserializeOwned>(
         return Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into());
     }
     Ok(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?)
+}
+
+pub fn creation() -> PostParams {
+    PostParams {
+        field_manager: Some(FIELD_MANAGER.to_owned()),
+        dry_run: false,
+    }
 }
 
 /// Requests that were turned away together must not all come back together.

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use kvtls_core::{
     api::ObjectId,
-    backoff::Backoff,
+    backoff,
     fingerprint::fingerprint,
     problem::{Problem, VaultProblem},
     source::CertificateUri,
@@ -144,9 +144,8 @@ impl<T: Content> Entry<T> {
             reader,
             interval,
             wake,
-            failures: Backoff::default(),
+            failures: 0,
             requests: 1,
-            lost: 0,
             parsed: None,
         };
         Self {
@@ -221,11 +220,10 @@ struct Poller<T> {
     reader: Arc<Reader>,
     interval: Duration,
     wake: Wake,
-    failures: Backoff,
     /// What the last read took. A long listing is read less often, so it costs the vault no more than a value does.
     requests: u32,
     /// Reads that have failed in a row.
-    lost: u32,
+    failures: u32,
     /// A fingerprint of the last reply and what it came to, so that each version is opened once.
     parsed: Option<(u64, Parsed<T>)>,
 }
@@ -239,8 +237,9 @@ impl<T: Content> Poller<T> {
             let began = Instant::now();
             // Boxed, so that a sleeping or waiting entry does not hold the space for a request.
             Box::pin(self.poll(&namespace, turn)).await;
-            let due = if self.failures.has_failed() {
-                Instant::now() + self.failures.delay(SPACING, self.interval)
+            let due = if self.failures > 0 {
+                Instant::now()
+                    + backoff::after(self.failures, backoff::doubling(SPACING, self.interval))
             } else {
                 began + std::mem::replace(&mut next_wait, self.interval) * self.requests
             };
@@ -352,8 +351,7 @@ impl<T: Content> Poller<T> {
         let _permit = turn.leave_the_vault();
         match fetched {
             Ok((fetched, requests)) => {
-                (self.requests, self.lost) = (requests, 0);
-                self.failures.reset();
+                (self.requests, self.failures) = (requests, 0);
                 self.shared.state.lock().last_read = Some(Timestamp::now());
                 match self.parse(fetched, namespace).await {
                     Ok(version) => Answer {
@@ -370,12 +368,10 @@ impl<T: Content> Poller<T> {
                 }
             }
             Err(failure) => {
-                let is_first = !self.failures.has_failed();
-                self.failures.fail();
-                self.lost += 1;
+                self.failures += 1;
                 // One lost request is not worth a Warning on every object. The retry is a second away.
-                let is_worth_a_retry =
-                    is_first && !is_awaited || T::IS_OPTIONAL && self.lost <= PATIENCE;
+                let is_worth_a_retry = self.failures == 1 && !is_awaited
+                    || T::IS_OPTIONAL && self.failures <= PATIENCE;
                 if is_worth_a_retry && !failure.is_refusal() {
                     return old.clone();
                 }

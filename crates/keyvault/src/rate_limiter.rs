@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kvtls_core::{backoff::Backoff, problem::VaultFailure};
+use kvtls_core::{backoff, problem::VaultFailure};
 use parking_lot::Mutex;
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -46,7 +46,7 @@ struct State {
     /// When the reads granted so far would be over, had they been evenly spaced.
     booked_until: Instant,
     paused_until: Instant,
-    throttled: Backoff,
+    throttled: u32,
 }
 
 impl RateLimiter {
@@ -58,7 +58,7 @@ impl RateLimiter {
         let state = State {
             booked_until: Instant::now(),
             paused_until: Instant::now(),
-            throttled: Backoff::default(),
+            throttled: 0,
         };
         Self {
             requests,
@@ -129,15 +129,17 @@ impl RateLimiter {
         let pause = match retry_after {
             Some(asked) => asked.clamp(Duration::from_secs(1), MAX_RETRY_AFTER),
             None if now < state.paused_until => return,
-            None => state
-                .throttled
-                .next(Duration::from_secs(1), self.poll_interval),
+            None => {
+                state.throttled += 1;
+                let delays = backoff::exactly(Duration::from_secs(1), self.poll_interval);
+                backoff::after(state.throttled, delays)
+            }
         };
         state.paused_until = state.paused_until.max(now + pause);
     }
 
     pub(super) fn succeeded(&self) {
-        self.state.lock().throttled.reset();
+        self.state.lock().throttled = 0;
     }
 }
 

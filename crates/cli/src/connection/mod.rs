@@ -78,6 +78,6 @@ impl Connection {
     }
 
     pub(crate) async fn open(&self) -> Result<Cluster, Failure> {
-        Ok(Cluster::new(self.config().await?)?.waiting_out_throttling())
+        Ok(Cluster::for_a_command(self.config().await?)?)
     }
 }

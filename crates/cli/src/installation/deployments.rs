@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     apps::v1::{Deployment, DeploymentSpec, DeploymentStatus},
     core::v1::{Container, EnvVar, PodSpec},
 };
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{ResourceExt, api::ListParams};
 use kvtls_core::key::Key;
 use kvtls_io::cluster::{ApiError, Cluster};
 
@@ -59,14 +59,10 @@ impl Deployments {
     /// Returns whether RBAC allowed it.
     async fn add(&mut self, cluster: &Cluster, namespace: &str) -> Result<bool, ApiError> {
         let ours = ListParams::default().labels(SELECTOR);
-        let list = |client| async {
-            let deployments: Api<Deployment> = match namespace {
-                "" => Api::all(client),
-                _ => Api::namespaced(client, namespace),
-            };
-            deployments.list(&ours).await
-        };
-        match cluster.call(list).await {
+        match cluster
+            .call(cluster.typed::<Deployment>(namespace).list(&ours))
+            .await
+        {
             Ok(found) => self.found.extend(found.into_iter().map(Deployed::from)),
             Err(error) => {
                 self.are_hidden = true;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::backoff::Backoff;
+use crate::backoff;
 
 const FIRST_RECHECK: Duration = Duration::from_secs(1);
 const LAST_RECHECK: Duration = Duration::from_secs(30);
@@ -40,33 +40,23 @@ impl Wake {
 }
 
 /// The soonest of the wakes, and the count of rechecks in a row that is to be kept.
-pub fn next(wakes: &[Wake], mut rechecks: Backoff) -> (Option<Requeue>, Backoff) {
-    if wakes.contains(&Wake::Recheck) {
-        rechecks.fail();
+pub fn next(wakes: &[Wake], rechecks: u32) -> (Option<Requeue>, u32) {
+    let rechecks = if wakes.contains(&Wake::Recheck) {
+        rechecks.saturating_add(1)
     } else {
-        rechecks.reset();
-    }
-    let requeue = |wake: &Wake| match *wake {
-        Wake::Resume(after) => Requeue {
-            after,
-            keeps_priority: true,
-        },
-        Wake::After(after) => Requeue {
-            after,
-            keeps_priority: false,
-        },
-        Wake::Recheck => Requeue {
-            after: rechecks.exact_delay(FIRST_RECHECK, LAST_RECHECK),
-            keeps_priority: false,
-        },
+        0
     };
-    (
-        wakes
-            .iter()
-            .map(requeue)
-            .min_by_key(|requeue| requeue.after),
-        rechecks,
-    )
+    let requeue = |wake: &Wake| Requeue {
+        after: match *wake {
+            Wake::Resume(after) | Wake::After(after) => after,
+            Wake::Recheck => {
+                backoff::after(rechecks, backoff::exactly(FIRST_RECHECK, LAST_RECHECK))
+            }
+        },
+        keeps_priority: matches!(wake, Wake::Resume(_)),
+    };
+    let soonest = wakes.iter().map(requeue).min_by_key(|it| it.after);
+    (soonest, rechecks)
 }
 
 #[cfg(test)]
@@ -77,7 +67,7 @@ mod tests {
     fn the_soonest_wake_wins_and_rechecks_slow_down() {
         let after = |seconds| Wake::After(Duration::from_secs(seconds));
         let resume = |seconds| Wake::Resume(Duration::from_secs(seconds));
-        let mut rechecks = Backoff::default();
+        let mut rechecks = 0;
         for (wakes, expected) in [
             (vec![], None),
             (vec![after(60), resume(5)], Some((5, true))),

@@ -1,7 +1,7 @@
 //! `ca.crt` in a ConfigMap or Secret, and the annotation that says where it came from.
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
-use kvtls_x509::{Bundle, BundleFacts};
+use kvtls_x509::Bundle;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -9,8 +9,7 @@ use super::{Object, Secret, ownership};
 use crate::{
     annotations as key,
     api::{ApiType, Metadata, or_default},
-    source::CertificateUri,
-    stored::Ownership,
+    stored::{Ownership, StoredBundle},
 };
 
 pub(super) const DATA_KEY: &str = "ca.crt";
@@ -23,14 +22,6 @@ pub struct SourcedBundle {
     pub sources: String,
     /// What it was made for.
     pub target: (ApiType, String),
-}
-
-/// A bundle that kvtls wrote, as it is now.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StoredBundle {
-    /// `None` when it holds no CA any more.
-    pub facts: Option<BundleFacts>,
-    pub sources: String,
 }
 
 /// A ConfigMap or Secret, as far as a bundle is concerned. Only a ConfigMap is read straight into this.
@@ -76,28 +67,6 @@ impl From<&Secret> for BundleTarget {
                 .and_then(|extras| extras.bundle.clone()),
             is_immutable: secret.is_immutable,
         }
-    }
-}
-
-impl StoredBundle {
-    pub(super) fn read(metadata: &Metadata, pem: &[u8]) -> Option<Self> {
-        Some(Self {
-            sources: metadata.annotation(key::CA_SOURCES)?.to_owned(),
-            facts: BundleFacts::read(pem),
-        })
-    }
-
-    /// Whether it was made from some version of each of these, and from nothing else.
-    pub fn is_from(&self, uris: &[CertificateUri]) -> bool {
-        let is_of = |(source, uri): (&str, &CertificateUri)| {
-            CertificateUri::recorded(source).is_some_and(|source| {
-                source.endpoint() == uri.endpoint()
-                    && source.name() == uri.name()
-                    && (uri.version().is_none() || source.version() == uri.version())
-            })
-        };
-        let sources = self.sources.split(',');
-        sources.clone().count() == uris.len() && sources.zip(uris).all(is_of)
     }
 }
 

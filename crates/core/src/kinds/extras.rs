@@ -3,16 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{SourcedBundle, StoredBundle, bundle};
+use super::{SourcedBundle, bundle};
 use crate::{
     annotations as key,
     api::{ApiType, Metadata},
     fingerprint::fingerprint,
     naming,
-    stored::Template,
+    stored::{StoredBundle, Template, TemplateKeys},
     text::quoted,
 };
 
@@ -25,14 +24,6 @@ pub struct StoredExtras {
     /// The keys that a template has set, and the values that they have now.
     keys: TemplateKeys,
     template: Template,
-}
-
-/// As JSON this is the value of `kvtls.dev/template`, which clusters store.
-#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
-struct TemplateKeys {
-    labels: Vec<String>,
-    annotations: Vec<String>,
 }
 
 /// As they should be. The default leaves everything as it is.
@@ -59,13 +50,11 @@ impl StoredExtras {
         is_immutable: bool,
     ) -> Option<Box<Self>> {
         let bundle = StoredBundle::read(metadata, &BASE64.decode(&ca_crt).unwrap_or_default());
-        let keys = metadata.annotation(key::TEMPLATE);
+        let keys = TemplateKeys::read(metadata);
         if bundle.is_none() && keys.is_none() {
             return None;
         }
-        let mut keys: TemplateKeys = keys
-            .and_then(|keys| serde_json::from_str(keys).ok())
-            .unwrap_or_default();
+        let mut keys = keys.unwrap_or_default();
         keys.labels.retain(|name| !is_reserved(name));
         keys.annotations.retain(|name| !is_reserved(name));
         let label = |name: &String| Some((name.clone(), metadata.label(name)?.to_owned()));

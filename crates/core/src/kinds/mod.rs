@@ -21,7 +21,7 @@ pub mod secret;
 mod service_account;
 mod tls;
 
-pub use bundle::{BundleTarget, SourcedBundle, StoredBundle};
+pub use bundle::{BundleTarget, SourcedBundle};
 pub use certificate::CertManagerCertificate;
 pub use custom::{Custom, CustomSpec};
 pub use extras::{Extras, StoredExtras, WantedBundle};

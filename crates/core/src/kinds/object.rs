@@ -24,7 +24,7 @@ use crate::{
     key::Key,
     naming,
     source::CertificateUri,
-    stored::{Health, Verdict, crd::Status},
+    stored::{Health, crd::Status},
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -507,11 +507,7 @@ impl Object {
         if self.tls_writer != TlsWriter::Kvtls || self.named_secret().is_none() {
             return HashSet::new();
         }
-        let kept = self.annotations.get(annotations::KEPT_HOSTS);
-        let kept: HashSet<_> = kept
-            .into_iter()
-            .flat_map(|hosts| hosts.split(','))
-            .collect();
+        let kept: HashSet<_> = self.annotations.kept_hosts().collect();
         let unrouted = self.unrouted_hosts_in(&self.leftovers()).into_iter();
         unrouted
             .filter(|host| !kept.contains(host.as_str()))
@@ -548,7 +544,7 @@ impl Object {
 
     /// What `kvtls.dev/previous-tls` says, unless it is damaged.
     pub fn previous_tls(&self) -> Option<Tls> {
-        serde_json::from_str(self.annotations.get(annotations::PREVIOUS_TLS)?).ok()
+        self.annotations.previous_tls()
     }
 
     /// Whether kvtls gives this name to one of the object's Secrets, for any source.
@@ -635,14 +631,7 @@ impl Health {
             let ready = custom.status.conditions.first()?;
             return Some(Self::new(custom.status.health?, &ready.message));
         }
-        let verdict = Verdict::named(object.annotations.get(annotations::HEALTH)?)?;
-        Some(Self::new(
-            verdict,
-            object
-                .annotations
-                .raw(annotations::HEALTH_MESSAGE)
-                .unwrap_or_default(),
-        ))
+        object.annotations.health()
     }
 }
 

@@ -3,8 +3,10 @@
 
 mod command;
 pub mod crd;
+mod extras;
 mod health;
 pub mod history;
+mod marks;
 mod ownership;
 mod reason;
 mod revoked;
@@ -15,6 +17,8 @@ mod versions;
 
 pub use command::{Action, Command, MAX_REASON};
 pub use crd::Template;
+pub use extras::StoredBundle;
+pub(crate) use extras::TemplateKeys;
 pub use health::{Health, Verdict};
 pub use history::History;
 pub use ownership::Ownership;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kvtls_core::{backoff::Backoff, text::quoted, weak_map::WeakMap};
+use kvtls_core::{backoff, text::quoted, weak_map::WeakMap};
 use kvtls_x509::crl::{Answer, Edition, List, ListError, Lookup};
 use parking_lot::Mutex;
 use reqwest::{Url, header::HeaderMap};
@@ -86,11 +86,11 @@ impl Drop for Source {
 
 impl Reader {
     async fn run(mut self, has_a_new_question: Arc<Notify>) -> Option<()> {
-        let mut failures = Backoff::default();
+        let mut failures = 0;
         let interval = self.shared.interval;
         loop {
-            let pause = if failures.has_failed() {
-                failures.delay(FIRST_RETRY.min(interval), interval)
+            let pause = if failures > 0 {
+                backoff::after(failures, backoff::doubling(FIRST_RETRY, interval))
             } else {
                 interval
             };
@@ -102,14 +102,14 @@ impl Reader {
             let questions = self.source.upgrade()?.questions.values();
             let result = self.read(&questions).await;
             match &result {
-                Ok(()) => failures.reset(),
+                Ok(()) => failures = 0,
                 Err(cause) => {
                     tracing::warn!(
                         "the revocation list at {} {cause}",
                         quoted(self.address.as_str())
                     );
                     self.conditions.clear();
-                    failures.fail();
+                    failures += 1;
                 }
             }
             *self.source.upgrade()?.is_current.lock() = Some(result.is_ok());

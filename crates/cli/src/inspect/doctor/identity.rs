@@ -1,7 +1,7 @@
 //! Whether the operator's pods are given a way to sign in to Azure.
 
 use k8s_openapi::api::core::v1::{EnvVar, Pod};
-use kube::{Api, api::ListParams, core::Selector};
+use kube::{api::ListParams, core::Selector};
 use kvtls_core::api::ApiType;
 
 use super::{Checkup, Failure, Finding};
@@ -81,12 +81,8 @@ impl Checkup<'_> {
             self.namespace(),
             self.service_account()
         );
-        let list = |client| async {
-            Api::<Pod>::namespaced(client, self.namespace())
-                .list(&filter)
-                .await
-        };
-        let all_have_a_token = match self.cluster.call(list).await {
+        let pods = self.cluster.typed::<Pod>(self.namespace());
+        let all_have_a_token = match self.cluster.call(pods.list(&filter)).await {
             Ok(pods) => pods.iter().all(has_a_token),
             Err(error) => {
                 error.forbidden_or_fatal()?;

@@ -2,7 +2,6 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
 
 use super::{Checkup, Failure, Finding, Installed, Instance};
 use crate::{installation::deployments::Deployed, output};
@@ -53,12 +52,8 @@ impl Checkup<'_> {
             return Ok(Finding::ok("it holds no election"));
         }
         let key = self.deployment.key.sibling(&self.settings.lease_name);
-        let get = |client| async {
-            Api::<Lease>::namespaced(client, key.namespace())
-                .get_opt(key.name())
-                .await
-        };
-        let lease = match self.cluster.call(get).await {
+        let leases = self.cluster.typed::<Lease>(key.namespace());
+        let lease = match self.cluster.call(leases.get_opt(key.name())).await {
             Ok(lease) => lease.and_then(|lease| lease.spec).unwrap_or_default(),
             Err(error) => {
                 return Ok(error

@@ -132,34 +132,25 @@ impl Checkup<'_> {
             name: Some(key.name().into()),
             ..ResourceAttributes::default()
         });
-        let ask = |client| async {
-            let params = PostParams::default();
-            if is_us {
-                let mut review = SelfSubjectAccessReview::default();
-                review.spec.resource_attributes = attributes.clone();
-                return Api::all(client)
-                    .create(&params, &review)
-                    .await
-                    .map(|it| it.status);
-            }
+        let (cluster, params) = (self.cluster, PostParams::default());
+        let status = if is_us {
+            let mut review = SelfSubjectAccessReview::default();
+            review.spec.resource_attributes = attributes;
+            let reviews = Api::all(cluster.client());
+            cluster.call(reviews.create(&params, &review)).await?.status
+        } else {
             let mut review = SubjectAccessReview::default();
-            review.spec.resource_attributes = attributes.clone();
+            review.spec.resource_attributes = attributes;
             review.spec.user = Some(user.into());
             review.spec.groups = Some(vec![
                 "system:authenticated".into(),
                 "system:serviceaccounts".into(),
                 format!("system:serviceaccounts:{}", self.namespace()),
             ]);
-            Api::all(client)
-                .create(&params, &review)
-                .await
-                .map(|it| it.status)
+            let reviews = Api::all(cluster.client());
+            cluster.call(reviews.create(&params, &review)).await?.status
         };
-        Ok(self
-            .cluster
-            .call(ask)
-            .await?
-            .is_some_and(|status| status.allowed))
+        Ok(status.is_some_and(|status| status.allowed))
     }
 }
 

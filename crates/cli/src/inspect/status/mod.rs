@@ -193,7 +193,7 @@ impl Status {
         let of_kind = |kind: &Kind| {
             let api = cluster
                 .api::<IgnoredAny>(ApiType::Managed(*kind), view.namespace(self.all_namespaces));
-            let events = watcher(api, watcher::Config::default().timeout(20)).default_backoff();
+            let events = watcher(api, watcher::Config::default().timeout(10)).default_backoff();
             events
                 .filter_map(|event| std::future::ready(event.ok()))
                 .boxed()

@@ -15,12 +15,12 @@ use crate::{
             outcome::{self, Outcome},
         },
     },
-    kinds::{Custom, Object, SourcedBundle, StoredBundle},
+    kinds::{Custom, Object, SourcedBundle},
     plan::Plan,
     problem::{CustomProblem, Problem},
     source::CertificateUri,
     status::{Awaiting, Obstacle, Rotation, SecretStatus, ServedBundle, Serving},
-    stored::Reason,
+    stored::{Reason, StoredBundle},
     text::quoted,
 };
 

@@ -10,7 +10,6 @@ use std::{
 
 use super::requeue::Now;
 use crate::{
-    backoff::Backoff,
     kinds::{RefusalCause, SourcedBundle},
     plan::Scope,
     problem::Problem,
@@ -37,9 +36,9 @@ pub struct ObjectState {
     /// Set while the object's patch is being refused, with the Warning about that.
     pub(super) patch_refusal: Option<Box<[SentWarning]>>,
     /// Reconciles that failed in a row.
-    pub failures: Backoff,
+    pub failures: u32,
     /// Looks in a row at something that no watch tells us of, such as a Secret that is not ours going away.
-    pub rechecks: Backoff,
+    pub rechecks: u32,
     /// Since when the spec has waited for the vault's first answer.
     pub(super) waiting_since: Option<Instant>,
     /// Since when another object has disagreed about a host.
@@ -95,7 +94,7 @@ impl ObjectState {
     pub fn is_needed(&self) -> bool {
         self.was_managed
             || self.annotation_backoff.is_some()
-            || self.failures.has_failed()
+            || self.failures > 0
             || !self.unwanted.is_empty()
             || !self.warnings.is_empty()
     }

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::backoff;
+
 /// How often the same write is repeated with no wait.
 const FREE_ROUNDS: u32 = 3;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
@@ -42,13 +44,12 @@ impl WriteBackoff {
             return None;
         }
         let rounds = self.repeats.checked_sub(FREE_ROUNDS)?;
-        let wait = FIRST_WAIT
-            .saturating_mul(2u32.saturating_pow(rounds))
-            .min(if is_erased {
-                WAIT_WHILE_ERASED
-            } else {
-                LONGEST_WAIT
-            });
+        let cap = if is_erased {
+            WAIT_WHILE_ERASED
+        } else {
+            LONGEST_WAIT
+        };
+        let wait = backoff::after(rounds + 1, backoff::exactly(FIRST_WAIT, cap));
         wait.checked_sub(now - self.at)
     }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::{Observed, VaultSlot};
 use crate::{
-    annotations::ADOPTED_SECRETS,
     api::ObjectId,
     decide::memory::ObjectState,
     kinds::{Object, Secret},
@@ -68,15 +67,10 @@ pub(in crate::decide) fn is_adopted(
 }
 
 pub(in crate::decide) fn is_noted_as_adopted(object: &Object, name: &str) -> bool {
-    noted_as_adopted(object).any(|noted| noted == name)
-}
-
-fn noted_as_adopted(object: &Object) -> impl Iterator<Item = &str> {
     object
         .annotations
-        .get(ADOPTED_SECRETS)
-        .into_iter()
-        .flat_map(|names| names.split(','))
+        .adopted_secrets()
+        .any(|noted| noted == name)
 }
 
 /// The value of that annotation. A Secret that a mistake has left without a slot stays in it.
@@ -90,7 +84,7 @@ pub(in crate::decide) fn adopted_secrets(object: &Object, state: &ObjectState) -
         .filter(|secret| secret.is_adopted)
         .map(|secret| &*secret.name);
     let names: BTreeSet<_> = adopted
-        .chain(noted_as_adopted(object).filter(is_unplanned))
+        .chain(object.annotations.adopted_secrets().filter(is_unplanned))
         .collect();
     (!names.is_empty()).then(|| Vec::from_iter(names).join(","))
 }

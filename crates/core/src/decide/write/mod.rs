@@ -146,15 +146,15 @@ pub fn is_refusal(code: Option<u16>, state: &ObjectState) -> bool {
     match code {
         Some(400 | 403 | 413 | 422) => true,
         // A webhook that is down gives this. Once that has lasted, it must not hold up the spec and the verdict.
-        Some(500..) => state.failures.has_failed() || state.rechecks.has_failed(),
+        Some(500..) => state.failures > 0 || state.rechecks > 0,
         _ => false,
     }
 }
 
 /// The same for the object's own patch. That decides the verdict of a Healthy object, so a server error has to last for
-/// about half a minute of retries.
+/// about twenty seconds of retries.
 pub fn is_patch_refusal(code: Option<u16>, state: &ObjectState) -> bool {
-    is_refusal(code, state) && (code < Some(500) || state.failures.count() >= 7)
+    is_refusal(code, state) && (code < Some(500) || state.failures >= 7)
 }
 
 #[cfg(test)]
@@ -169,14 +169,14 @@ mod tests {
                 [Some(503), Some(403)].map(|code| is_patch_refusal(code, &state)),
                 [failures >= 7, true]
             );
-            state.failures.fail();
+            state.failures += 1;
         }
     }
 
     #[test]
     fn a_server_error_is_a_refusal_only_once_it_has_lasted() {
         let mut failed_before = ObjectState::default();
-        failed_before.failures.fail();
+        failed_before.failures += 1;
         for (code, at_first, later) in [
             (Some(403), true, true),
             (Some(500), false, true),
