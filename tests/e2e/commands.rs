@@ -22,9 +22,9 @@ fn status_lists_the_managed_objects_worst_first() {
     wait_eq(|| bed.health("zebra"), "Degraded");
 
     let expected = "\
-NAME           HOSTS                                    SOURCE    HEALTH    EXPIRES  ROTATION  MESSAGE
-ingress/zebra  a.example.com, b.example.com and 1 more  -         Degraded  -        -         kubernetes.azure.com/tls-cert-keyvault-uri is missing or empty: set i...
-ingress/web    shop.example.com                         shop/web  Healthy   in 89d   current
+NAME           HOSTS                                        SOURCE    HEALTH    EXPIRES  ROTATION  MESSAGE
+ingress/zebra  a.example.com, b.example.com, c.example.com  -         Degraded  -        -         kubernetes.azure.com/tls-cert-keyvault-uri is missing or empty: set it to the certificate's URI, https://<the vault's host>/certificates/<name>
+ingress/web    shop.example.com                             shop/web  Healthy   in 89d   current
 ";
     assert_eq!(
         bed.cli(&["status"]).ok().replace("in 90d", "in 89d"),

@@ -279,7 +279,7 @@ fn a_late_renewal_shows_as_a_share_of_life() {
     );
     bed.cli(&["certificates", "--expiring", "90%"])
         .exits(0)
-        .complains("No vault certificates");
+        .complains("No certificates expire that soon");
     let time = |name: &str| {
         wait_for(name, || {
             operator.metric(&format!("kvtls_certificate_{name}_timestamp_seconds"))

@@ -48,9 +48,15 @@ pub enum Command {
     Certificates(certificates::Certificates),
     History(versions::History),
     Rollback(versions::Rollback),
-    Pause(versions::Pause),
-    Resume(versions::Resume),
-    Approve(versions::Approve),
+    /// Hold Secrets on the version that they have
+    #[command(after_help = "Example:\n  kvtls pause --certificate shop-vault/wildcard -A")]
+    Pause(versions::Change),
+    /// End a pause or a rollback, so that Secrets rotate again
+    #[command(after_help = "Example:\n  kvtls resume --certificate shop-vault/wildcard -n canary")]
+    Resume(versions::Change),
+    /// Publish a version that is being held back
+    #[command(after_help = "Example:\n  kvtls approve ingress/web -n shop")]
+    Approve(versions::Change),
     Doctor(doctor::Doctor),
     Adopt(adopt::Adopt),
     Release(release::Release),
@@ -125,9 +131,9 @@ pub async fn execute(command: Command, connection: Connection, mut program: clap
         Command::Certificates(certificates) => certificates.execute(&connection).await,
         Command::History(history) => history.execute(&connection).await,
         Command::Rollback(rollback) => rollback.execute(&connection).await,
-        Command::Pause(pause) => pause.execute(&connection).await,
-        Command::Resume(resume) => resume.execute(&connection).await,
-        Command::Approve(approve) => approve.execute(&connection).await,
+        Command::Pause(change) => change.pause(&connection).await,
+        Command::Resume(change) => change.resume(&connection).await,
+        Command::Approve(change) => change.approve(&connection).await,
         Command::Doctor(doctor) => doctor.execute(&connection).await,
         Command::Adopt(adopt) => adopt.execute(&connection).await,
         Command::Release(release) => release.execute(&connection).await,

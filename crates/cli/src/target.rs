@@ -1,9 +1,7 @@
 //! The object that a command is about, written as for kubectl.
 
-use clap::Args;
 use kvtls_core::{
     api::{ApiType, Kind, ObjectId, Untyped},
-    key::Key,
     kinds::Object,
     naming,
     problem::Problem,
@@ -13,19 +11,6 @@ use kvtls_core::{
 use kvtls_io::cluster::Cluster;
 
 use crate::{Failure, inventory::Listed, output};
-
-#[derive(Args)]
-pub(crate) struct Target {
-    /// ingress/NAME, gateway/NAME, listenerset/NAME, kvcert/NAME or kvca/NAME
-    #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
-    words: Vec<String>,
-}
-
-impl Target {
-    pub(crate) fn parse(&self) -> Result<(Kind, String), Failure> {
-        parse(&self.words)
-    }
-}
 
 /// `ingress/a gateway/b`, or `ingress a b`.
 pub(crate) fn parse_several(words: &[String]) -> Result<Vec<(Kind, String)>, Failure> {
@@ -81,12 +66,8 @@ pub(crate) fn warn_of_a_restart(object: &Object) {
     }
 }
 
-/// The object in the cluster's default namespace, which `-n` sets.
-pub(crate) async fn fetch(cluster: &Cluster, kind: Kind, name: &str) -> Result<Listed, Failure> {
-    let id = ObjectId {
-        kind,
-        key: Key::new(cluster.default_namespace(), name),
-    };
+pub(crate) async fn fetch(cluster: &Cluster, id: &ObjectId) -> Result<Listed, Failure> {
+    let kind = id.kind;
     let stored = cluster
         .get::<Untyped>(ApiType::Managed(kind), &id.key)
         .await?;

@@ -3,6 +3,7 @@
 pub(crate) mod certificates;
 pub(crate) mod doctor;
 pub(crate) mod explain;
+mod listing;
 pub(crate) mod status;
 pub(crate) mod survey;
 pub(crate) mod verify;

@@ -27,11 +27,8 @@ impl<'a> Hosts<'a> {
     ) -> Self {
         let mut index = HostIndex::default();
         for listed in inventory.objects.values() {
-            let parent = listed.object.parent().and_then(|id| inventory.object(&id));
-            if let Some(plan) = installed
-                .plan(listed, parent.as_deref(), has_cert_manager)
-                .plan
-            {
+            let parent = inventory.parent_of(&listed.object);
+            if let Some(plan) = installed.plan(listed, parent, has_cert_manager).plan {
                 index.update(&listed.object, &plan, &|key| versions_of(inventory, key));
             }
         }

@@ -70,6 +70,12 @@ impl View {
         }
     }
 
+    /// In the namespace of `-n`.
+    pub(crate) fn id(&self, (kind, name): &(Kind, String)) -> ObjectId {
+        let key = Key::new(self.cluster.default_namespace(), name);
+        ObjectId { kind: *kind, key }
+    }
+
     /// It is read when it is first needed.
     pub(crate) async fn installed(&self) -> Result<&Installed, Failure> {
         self.installed
@@ -114,8 +120,7 @@ impl View {
                 .list(ApiType::Managed(kind), reach, cluster, list)
                 .await?;
             for mut listed in objects {
-                let parent = listed.object.parent().and_then(|id| found.object(&id));
-                listed.expect(self, parent.as_deref()).await?;
+                listed.expect(self, found.parent_of(&listed.object)).await?;
                 found.objects.insert(listed.object.id.clone(), listed);
             }
         }
@@ -135,13 +140,13 @@ impl View {
             .gaps
             .list(ApiType::Secret, reach, cluster, list)
             .await?;
-        found.note_sharers();
+        found.note_users();
         Ok(found)
     }
 }
 
 impl Inventory {
-    fn note_sharers(&mut self) {
+    fn note_users(&mut self) {
         for listed in self.objects.values().filter(|listed| listed.is_managed()) {
             let object = &listed.object;
             if let Some(secret) = object
@@ -152,6 +157,13 @@ impl Inventory {
             {
                 secret.sharers.push(object.id.clone());
             }
+        }
+        for secret in self.secrets.values_mut() {
+            let is_looked_after = secret.users().any(|user| match self.objects.get(user) {
+                Some(listed) => listed.may_be_managed() && listed.still_names(secret),
+                None => self.gaps.hides(ApiType::Managed(user.kind)),
+            });
+            secret.is_looked_after = is_looked_after;
         }
     }
 
@@ -181,27 +193,14 @@ impl Inventory {
         self.objects.get(id).map(|listed| listed.object.clone())
     }
 
+    pub(crate) fn parent_of(&self, object: &Object) -> Option<&Object> {
+        Some(&self.objects.get(&object.parent()?)?.object)
+    }
+
     /// The Secrets that an operator looks after.
-    pub(crate) fn managed_secrets(&self) -> Result<Vec<VaultSecret>, Failure> {
+    pub(crate) fn managed_secrets(self) -> Result<Vec<VaultSecret>, Failure> {
         self.gaps.require(ApiType::Secret)?;
-        let managed = self
-            .secrets
-            .values()
-            .filter(|secret| self.is_looked_after(secret));
-        Ok(managed.cloned().collect())
-    }
-
-    /// Those whose objects have all gone, opted out, or moved to another Secret.
-    pub(crate) fn abandoned_secrets(&self) -> impl Iterator<Item = &VaultSecret> {
-        self.secrets
-            .values()
-            .filter(|secret| !self.is_looked_after(secret))
-    }
-
-    fn is_looked_after(&self, secret: &VaultSecret) -> bool {
-        secret.users().any(|user| match self.objects.get(user) {
-            Some(listed) => listed.may_be_managed() && listed.still_names(secret),
-            None => self.gaps.hides(ApiType::Managed(user.kind)),
-        })
+        let secrets = self.secrets.into_values();
+        Ok(secrets.filter(|secret| secret.is_looked_after).collect())
     }
 }

@@ -15,7 +15,6 @@ use kvtls_core::{
 
 use super::Listed;
 
-#[derive(Clone)]
 pub(crate) struct VaultSecret {
     pub key: Key,
     pub uid: String,
@@ -24,6 +23,8 @@ pub(crate) struct VaultSecret {
     /// The other managed objects that name it, with its URI.
     pub sharers: Vec<ObjectId>,
     pub is_adopted: bool,
+    /// It is not once its objects have all gone, opted out, or moved to another Secret.
+    pub is_looked_after: bool,
     /// What it was filled from, or is to be if it was adopted and never has been.
     pub uri: CertificateUri,
     pub versions: Arc<Versions>,
@@ -68,6 +69,7 @@ impl VaultSecret {
             owner,
             sharers: Vec::new(),
             is_adopted,
+            is_looked_after: false,
         })
     }
 

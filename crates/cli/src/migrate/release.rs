@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use kube::{api::ListParams, core::Selector};
 use kvtls_core::{
     annotations,
-    api::{ApiType, Guarded, Kind, Untyped},
+    api::{ApiType, Guarded, Kind, ObjectId, Untyped},
     key::Key,
     kinds::{Object, Patch},
     naming, settings,
@@ -91,7 +91,9 @@ impl Release {
             (Vec::new(), Vec::new())
         };
         for (kind, name) in named {
-            let object = Arc::unwrap_or_clone(target::fetch(&cluster, kind, &name).await?.object);
+            let key = Key::new(cluster.default_namespace(), &name);
+            let listed = target::fetch(&cluster, &ObjectId { kind, key }).await?;
+            let object = Arc::unwrap_or_clone(listed.object);
             if is_wanted(&object) {
                 found.push(object);
             }

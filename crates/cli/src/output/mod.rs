@@ -2,6 +2,7 @@
 
 pub(crate) mod chain;
 pub(crate) mod progress;
+pub(crate) mod table;
 
 use std::{
     fmt::Write as _,
@@ -16,12 +17,6 @@ use crate::Failure;
 
 const WIDTH: usize = 118;
 const HEADING: usize = 13;
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Format {
-    Table,
-    Json,
-}
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum TextFormat {
@@ -57,12 +52,6 @@ pub(crate) fn items(items: &[impl serde::Serialize]) -> String {
 
 pub(crate) fn print_items(list: &[impl serde::Serialize]) -> Result<(), Failure> {
     print(&items(list))
-}
-
-pub(crate) fn or_dash(cell: Option<impl Into<String>>) -> String {
-    cell.map(Into::into)
-        .filter(|cell| !cell.is_empty())
-        .unwrap_or("-".to_owned())
 }
 
 /// The end of a sentence. There is none for the empty name, which stands for all namespaces.
@@ -118,64 +107,33 @@ pub(crate) fn coloured(text: &str, verdict: Option<Verdict>) -> String {
     format!("\x1b[{colour}m{text}\x1b[0m")
 }
 
-/// Aligned columns. A cell that is a verdict gets its colour.
-pub(crate) fn table(rows: &[Vec<String>], verdict_column: Option<usize>) -> String {
-    let rows: Vec<Vec<_>> = rows
-        .iter()
-        .map(|row| row.iter().map(|cell| text::printable(cell)).collect())
-        .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or_default()
-    };
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .enumerate()
-            .map(|(column, (cell, width))| {
-                let padding = " ".repeat(width + 2 - cell.chars().count());
-                if Some(column) == verdict_column {
-                    coloured(cell, Verdict::named(cell)) + &padding
-                } else {
-                    format!("{cell}{padding}")
-                }
-            });
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+/// `None` in a pipe.
+pub(crate) fn terminal_width() -> Option<usize> {
+    terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into())
 }
 
 /// Lines beside a heading, in the colour of a verdict if there is one. With no lines there is no heading either.
 pub(crate) fn section(heading: &str, lines: &[String], verdict: Option<Verdict>) -> String {
+    let room = terminal_width().unwrap_or(WIDTH).saturating_sub(HEADING);
     let rows = lines
         .iter()
-        .flat_map(|line| wrapped(&text::printable(line)))
-        .enumerate();
-    rows.map(|(index, row)| {
-        format!(
-            "{:HEADING$}{}\n",
-            if index == 0 { heading } else { "" },
-            coloured(&row, verdict)
-        )
-    })
-    .collect()
+        .flat_map(|line| wrapped(&text::printable(line), room, "  "));
+    let headings = [heading].into_iter().chain(std::iter::repeat(""));
+    let line =
+        |(heading, row): (_, String)| format!("{heading:HEADING$}{}\n", coloured(&row, verdict));
+    headings.zip(rows).map(line).collect()
 }
 
-/// Breaks a line at spaces, and indents what follows.
-fn wrapped(line: &str) -> Vec<String> {
-    let mut rows = Vec::<String>::new();
-    for word in line.split(' ') {
-        match rows.last_mut() {
-            Some(row) if HEADING + row.len() + word.len() < WIDTH => *row += &format!(" {word}"),
-            Some(_) => rows.push(format!("  {word}")),
-            None => rows.push(word.to_owned()),
-        }
-    }
-    rows
+/// Only at spaces, so that a URI or a digest can be copied.
+pub(crate) fn wrapped(line: &str, width: usize, indent: &str) -> Vec<String> {
+    let options = textwrap::Options::new(width)
+        .subsequent_indent(indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::wrap(line, options)
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 /// `in 89d` or `5m ago`, in the largest unit that says enough.

@@ -10,10 +10,13 @@ use kvtls_core::{
 };
 use serde::Serialize;
 
-use crate::{inventory::VaultSecret, output};
+use crate::{
+    inventory::VaultSecret,
+    output::table::{Layout, Row, cell},
+};
 
 /// Scripts read this as JSON: add fields, but never rename one.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Change {
     pub at: Timestamp,
@@ -31,25 +34,17 @@ pub(super) struct Change {
 pub(super) fn of(secrets: &[VaultSecret], records: &[RolloutRecord]) -> Vec<Change> {
     let mut commands = BTreeMap::new();
     let mut note = |certificate: &str, command: &Command, all_namespaces| {
-        let Command {
-            action,
-            version,
-            by,
-            at,
-            reason,
-            ..
-        } = command.clone();
         let change = Change {
-            at,
+            at: command.at,
             certificate: certificate.to_owned(),
-            action: Some(action),
-            version,
-            by,
-            reason,
+            action: Some(command.action),
+            version: command.version.clone(),
+            by: command.by.clone(),
+            reason: command.reason.clone(),
             all_namespaces,
         };
         commands
-            .entry((at, certificate.to_owned()))
+            .entry((command.at, certificate.to_owned()))
             .or_insert(change);
     };
     for logged in records.iter().flat_map(|record| &record.commands) {
@@ -91,23 +86,20 @@ pub(super) fn of(secrets: &[VaultSecret], records: &[RolloutRecord]) -> Vec<Chan
     changes
 }
 
-pub(super) fn table(changes: &[Change], now: Timestamp) -> String {
-    let heading = ["WHEN", "CERTIFICATE", "CHANGE", "VERSION", "BY", "REASON"];
-    let mut lines = vec![heading.map(str::to_owned).to_vec()];
-    for change in changes {
-        let what = match (change.action, change.all_namespaces) {
+impl Row for Change {
+    fn cells(&self, layout: &Layout) -> Vec<(&'static str, String)> {
+        let what = match (self.action, self.all_namespaces) {
             (Some(action), true) => format!("{action} -A"),
             (Some(action), false) => action.to_string(),
             (None, _) => "first served".to_owned(),
         };
-        lines.push(vec![
-            output::relative(change.at, now),
-            change.certificate.clone(),
-            what,
-            output::or_dash(change.version.as_deref().map(abbreviated)),
-            output::or_dash(change.by.as_ref()),
-            change.reason.clone().unwrap_or_default(),
-        ]);
+        vec![
+            ("WHEN", layout.time(Some(self.at))),
+            ("CERTIFICATE", self.certificate.clone()),
+            ("CHANGE", what),
+            ("VERSION", cell(self.version.as_deref().map(abbreviated))),
+            ("BY", cell(self.by.as_ref())),
+            ("REASON", cell(self.reason.as_ref())),
+        ]
     }
-    output::table(&lines, None)
 }

@@ -24,30 +24,6 @@ use crate::{
     output,
 };
 
-/// Hold Secrets on the version that they have
-#[derive(Args)]
-#[command(after_help = "Example:\n  kvtls pause --certificate shop-vault/wildcard -A")]
-pub(crate) struct Pause {
-    #[command(flatten)]
-    change: Change,
-}
-
-/// End a pause or a rollback, so that Secrets rotate again
-#[derive(Args)]
-#[command(after_help = "Example:\n  kvtls resume --certificate shop-vault/wildcard -n canary")]
-pub(crate) struct Resume {
-    #[command(flatten)]
-    change: Change,
-}
-
-/// Publish a version that is being held back
-#[derive(Args)]
-#[command(after_help = "Example:\n  kvtls approve ingress/web -n shop")]
-pub(crate) struct Approve {
-    #[command(flatten)]
-    change: Change,
-}
-
 /// Pin Secrets to the version that they had before
 #[derive(Args)]
 #[command(
@@ -63,9 +39,9 @@ pub(crate) struct Rollback {
 }
 
 #[derive(Args)]
-struct Change {
+pub(crate) struct Change {
     #[command(flatten)]
-    selection: Selection,
+    pub(super) selection: Selection,
 
     /// Why, for the next person on call; the first 200 bytes are kept
     #[arg(long, value_name = "TEXT")]
@@ -73,37 +49,26 @@ struct Change {
 
     /// Say what would be done, and do nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
 
     /// How long to wait while no Secret follows
     #[arg(long, value_name = "DURATION", value_parser = settings::duration, default_value = "1m")]
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
-impl Pause {
-    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
-        self.change
-            .execute(connection, Action::Pause, |_| Ok(Order::Pause))
+impl Change {
+    pub(crate) async fn pause(self, connection: &Connection) -> Exit {
+        self.execute(connection, Action::Pause, |_| Ok(Order::Pause))
             .await
     }
-}
 
-impl Resume {
-    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
-        self.change
-            .execute(connection, Action::Resume, |_| Ok(Order::Resume))
+    pub(crate) async fn resume(self, connection: &Connection) -> Exit {
+        self.execute(connection, Action::Resume, |_| Ok(Order::Resume))
             .await
     }
-}
 
-impl Approve {
-    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
-        let Change {
-            selection,
-            dry_run,
-            timeout,
-            ..
-        } = &self.change;
+    pub(crate) async fn approve(self, connection: &Connection) -> Exit {
+        let selection = &self.selection;
         let has_none = |secrets: &[VaultSecret]| {
             secrets
                 .iter()
@@ -112,7 +77,7 @@ impl Approve {
         if selection.is_one_whole_object() {
             let view = View::open(connection).await?;
             if let Some(owner) = selection.owner(&view)?
-                && issued::approve(&view.cluster, &owner, *dry_run, *timeout).await?
+                && issued::approve(&view.cluster, &owner, self.dry_run, self.timeout).await?
                 && has_none(&selection.secrets(&view).await?)
             {
                 return Ok(ExitCode::SUCCESS);
@@ -126,9 +91,7 @@ impl Approve {
             }
             Ok(Order::Approve)
         };
-        self.change
-            .execute(connection, Action::Approve, order)
-            .await
+        self.execute(connection, Action::Approve, order).await
     }
 }
 
@@ -206,9 +169,10 @@ impl Change {
         {
             output::remark("A rollback is in force already, and this goes no further.");
         }
-        let mut fan_out = FanOut::new(&view, &self.selection, self.timeout, self.dry_run);
+        let mut fan_out = FanOut::new(&view, self);
         let steps = order.steps(&subjects, command.at);
         let Some(certificate) = certificate else {
+            fan_out.require_the_rights(&secrets, &steps).await?;
             fan_out.ask(&secrets, steps, &command).await?;
             if command.pins() && !self.dry_run {
                 output::remark(

@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    commands::Change,
     request::{self, Answer},
-    selection::Selection,
 };
 use crate::{
     Exit, Failure,
@@ -32,33 +32,24 @@ const POLL: Duration = Duration::from_millis(250);
 
 pub(super) struct FanOut<'a> {
     view: &'a View,
-    selection: &'a Selection,
-    timeout: Duration,
-    is_dry_run: bool,
+    change: &'a Change,
     total: usize,
     failures: usize,
     has_changed_any: bool,
 }
 
 impl<'a> FanOut<'a> {
-    pub(super) fn new(
-        view: &'a View,
-        selection: &'a Selection,
-        timeout: Duration,
-        is_dry_run: bool,
-    ) -> Self {
+    pub(super) fn new(view: &'a View, change: &'a Change) -> Self {
         Self {
             view,
-            selection,
-            timeout,
-            is_dry_run,
+            change,
             total: 0,
             failures: 0,
             has_changed_any: false,
         }
     }
 
-    /// There is one step for each Secret. Unless all can be asked, none is.
+    /// There is one step for each Secret.
     pub(super) async fn ask(
         &mut self,
         secrets: &[VaultSecret],
@@ -66,11 +57,10 @@ impl<'a> FanOut<'a> {
         command: &Command,
     ) -> Result<(), Failure> {
         self.total = secrets.len();
-        self.require_the_rights(secrets, &steps).await?;
         let mut requests = BTreeMap::new();
         for (secret, step) in secrets.iter().zip(steps) {
             match step {
-                Step::Ask(request) if self.is_dry_run => {
+                Step::Ask(request) if self.change.dry_run => {
                     tell(secret, &intention(&request, secret))?
                 }
                 Step::Ask(request) => _ = requests.insert(&secret.key, request),
@@ -96,12 +86,13 @@ impl<'a> FanOut<'a> {
                 let annotations = steps::annotations_as_they_were(before.get(&secret.key)?);
                 is_ours.then(|| json!({"resourceVersion": secret.resource_version, "annotations": annotations}))
             };
-            let now = self.selection.candidates(self.view).await?;
+            let now = self.change.selection.candidates(self.view).await?;
             self.annotate(&now, as_before, Write::MergeMetadata).await;
         }
         Ok(())
     }
 
+    /// Unless all can be asked, none is.
     pub(super) async fn require_the_rights(
         &mut self,
         secrets: &[VaultSecret],
@@ -110,7 +101,7 @@ impl<'a> FanOut<'a> {
         let mut to_ask = BTreeSet::new();
         for (secret, step) in secrets.iter().zip(steps) {
             match step {
-                Step::Ask(_) if !self.is_dry_run => _ = to_ask.insert(&secret.key),
+                Step::Ask(_) if !self.change.dry_run => _ = to_ask.insert(&secret.key),
                 Step::Impossible(why) => self.fail(&secret.key, why),
                 _ => {}
             }
@@ -138,7 +129,7 @@ impl<'a> FanOut<'a> {
         for secret in secrets {
             match request::exemption(secret) {
                 Some(why) => tell(secret, why)?,
-                None if self.is_dry_run => tell(
+                None if self.change.dry_run => tell(
                     secret,
                     &intention(&request::forecast(command, secret), secret),
                 )?,
@@ -153,7 +144,7 @@ impl<'a> FanOut<'a> {
     pub(super) async fn finish(self) -> Exit {
         if self.has_changed_any {
             let mut told = BTreeSet::new();
-            for secret in self.selection.secrets(self.view).await? {
+            for secret in self.change.selection.secrets(self.view).await? {
                 let health = secret.report.as_ref().map(|report| &report.health);
                 if let Some(health) = health.filter(|health| {
                     health.verdict == Verdict::Degraded && told.insert(secret.owner.clone())
@@ -220,10 +211,10 @@ impl<'a> FanOut<'a> {
         self.has_changed_any = total > 0;
         let mut left = BTreeSet::new();
         let mut progress = Progress::new("have followed", total);
-        let mut deadline = Instant::now() + self.timeout;
+        let mut deadline = Instant::now() + self.change.timeout;
         while !awaited.is_empty() && Instant::now() < deadline {
             let began = Instant::now();
-            for secret in self.selection.candidates(self.view).await? {
+            for secret in self.change.selection.candidates(self.view).await? {
                 let Some(request) = request(&secret).filter(|_| awaited.contains(&secret.key))
                 else {
                     continue;
@@ -237,7 +228,7 @@ impl<'a> FanOut<'a> {
                     }
                 }
                 awaited.remove(&secret.key);
-                deadline = Instant::now() + self.timeout;
+                deadline = Instant::now() + self.change.timeout;
             }
             if !awaited.is_empty() {
                 progress.reach(total - awaited.len());
@@ -245,7 +236,7 @@ impl<'a> FanOut<'a> {
                 sleep(POLL.max(began.elapsed())).await;
             }
         }
-        let waited = humantime::format_duration(self.timeout);
+        let waited = humantime::format_duration(self.change.timeout);
         for key in &awaited {
             let namespace = key.namespace();
             self.fail(

@@ -4,14 +4,17 @@ use std::{cmp::Reverse, collections::BTreeMap, process::ExitCode};
 
 use clap::Args;
 use jiff::Timestamp;
-use kvtls_core::{rollout::steps::abbreviated, source::CertificateUri, text};
+use kvtls_core::{rollout::steps::abbreviated, source::CertificateUri};
 use serde::Serialize;
 
 use super::{changes, records, selection::Selection};
 use crate::{
     Connection, Exit,
     inventory::{VaultSecret, View},
-    output::{self, Format},
+    output::{
+        self,
+        table::{self, Format, Layout, cell},
+    },
 };
 
 const MAX_CHANGES: usize = 50;
@@ -57,13 +60,10 @@ impl History {
         let view = View::open(connection).await?;
         let secrets = self.selection.secrets(&view).await?;
         let mut changes = changes::of(&secrets, &records::visible(&view).await);
-        let now = Timestamp::now();
+        let layout = Layout::new(self.output, false, false);
         if !self.selection.has_a_target() {
             changes.truncate(MAX_CHANGES);
-            match self.output {
-                Format::Json => output::print_items(&changes)?,
-                Format::Table => output::print(&changes::table(&changes, now))?,
-            }
+            layout.print(&changes)?;
             return Ok(ExitCode::SUCCESS);
         }
         if secrets.is_empty() {
@@ -73,25 +73,16 @@ impl History {
         changes.retain(|change| {
             change.action.is_some() && rows.iter().any(|row| row.certificate == change.certificate)
         });
-        match self.output {
-            Format::Json => {
-                for change in changes {
-                    let row = rows.iter_mut().find(|row| {
-                        row.certificate == change.certificate
-                            && Some(&row.version) == change.version.as_ref()
-                    });
-                    if let Some(row) = row {
-                        row.commands.push(change);
-                    }
-                }
-                output::print_items(&rows)?
-            }
-            Format::Table if changes.is_empty() => output::print(&table(&rows, now))?,
-            Format::Table => output::print(&format!(
-                "{}\n{}",
-                table(&rows, now),
-                changes::table(&changes, now)
-            ))?,
+        for row in &mut rows {
+            let is_about_it = |it: &&changes::Change| {
+                it.certificate == row.certificate && it.version.as_ref() == Some(&row.version)
+            };
+            row.commands = changes.iter().filter(is_about_it).cloned().collect();
+        }
+        layout.print(&rows)?;
+        if layout.is_a_table() && !changes.is_empty() {
+            output::print("\n")?;
+            layout.print(&changes)?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -148,37 +139,24 @@ fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
     rows
 }
 
-fn table(rows: &[Row], now: Timestamp) -> String {
-    let heading = [
-        "CERTIFICATE",
-        "VERSION",
-        "SINCE",
-        "EXPIRES",
-        "SHA-256",
-        "ISSUER",
-        "SECRETS",
-    ];
-    let mut lines = vec![heading.map(str::to_owned).to_vec()];
-    for row in rows {
+impl table::Row for Row {
+    fn cells(&self, layout: &Layout) -> Vec<(&'static str, String)> {
         let states = [
-            (row.served, "served"),
-            (row.pinned, "pinned"),
-            (row.held, "held back"),
-            (row.rolled_back, "rolled back"),
+            (self.served, "served"),
+            (self.pinned, "pinned"),
+            (self.held, "held back"),
+            (self.rolled_back, "rolled back"),
         ];
         let states = states.iter().filter(|(count, _)| *count > 0);
-        let states: Vec<_> = states
-            .map(|(count, state)| format!("{count} {state}"))
-            .collect();
-        lines.push(vec![
-            row.certificate.clone(),
-            abbreviated(&row.version).to_owned(),
-            output::or_dash(row.since.map(|time| output::relative(time, now))),
-            output::or_dash(row.expires.map(|time| output::relative(time, now))),
-            output::or_dash(row.sha256.as_ref().map(|digest| text::shorten(digest, 19))),
-            output::or_dash(row.issuer.as_ref().map(|issuer| text::shorten(issuer, 40))),
-            states.join(", "),
-        ]);
+        let states = Vec::from_iter(states.map(|(count, state)| format!("{count} {state}")));
+        vec![
+            ("CERTIFICATE", self.certificate.clone()),
+            ("VERSION", abbreviated(&self.version).to_owned()),
+            ("SINCE", layout.time(self.since)),
+            ("EXPIRES", layout.time(self.expires)),
+            ("SHA-256", layout.digest(self.sha256.as_ref())),
+            ("ISSUER", cell(self.issuer.as_ref())),
+            ("SECRETS", states.join(", ")),
+        ]
     }
-    output::table(&lines, None)
 }

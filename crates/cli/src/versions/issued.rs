@@ -57,7 +57,7 @@ pub(super) async fn approve(
 
 /// Each Secret's name, with the thumbprint that the operator has recorded.
 async fn held_for(cluster: &Cluster, id: &ObjectId) -> Result<Vec<(String, String)>, Failure> {
-    let listed = target::fetch(cluster, id.kind, id.key.name()).await?;
+    let listed = target::fetch(cluster, id).await?;
     let entries = listed
         .report()
         .into_iter()

@@ -10,5 +10,5 @@ pub(crate) mod refresh;
 mod request;
 mod selection;
 
-pub(crate) use commands::{Approve, Pause, Resume, Rollback};
+pub(crate) use commands::{Change, Rollback};
 pub(crate) use history::History;

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
     annotations,
-    api::{ApiType, Kind},
+    api::{ApiType, ObjectId},
     settings,
     status::Report,
     stored::Verdict,
@@ -44,12 +44,13 @@ impl Refresh {
     pub(crate) async fn execute(self, connection: &Connection) -> Exit {
         let objects = target::parse_several(&self.objects)?;
         let view = View::open(connection).await?;
-        let refresh = async |(kind, name): &(Kind, String)| {
+        let objects = Vec::from_iter(objects.iter().map(|named| view.id(named)));
+        let refresh = async |id: &ObjectId| {
             let prefix = match objects.len() {
                 1 => String::new(),
-                _ => format!("{}/{name}: ", kind.name().to_ascii_lowercase()),
+                _ => format!("{}: ", id.as_argument()),
             };
-            (prefix, self.refresh(*kind, name, &view).await)
+            (prefix, self.refresh(id, &view).await)
         };
         let mut results = stream::iter(&objects).map(refresh).buffered(CONCURRENCY);
         let mut exit = ExitCode::SUCCESS;
@@ -72,22 +73,17 @@ impl Refresh {
         Ok(exit)
     }
 
-    async fn refresh(&self, kind: Kind, name: &str, view: &View) -> Result<Report, Failure> {
+    async fn refresh(&self, id: &ObjectId, view: &View) -> Result<Report, Failure> {
         let cluster = &view.cluster;
-        let mut listed = target::fetch(cluster, kind, name).await?;
+        let mut listed = target::fetch(cluster, id).await?;
         listed.expect(view, None).await?;
         let mut object = listed.object.clone();
-        let advice = format!(
-            "try kvtls explain {} -n {}",
-            object.id.as_argument(),
-            object.id.key.namespace()
-        );
+        let advice = format!("try kvtls explain {}", id.with_its_namespace());
         // Without its parent, a ListenerSet's class cannot be judged here.
         let may_be_ours = listed.may_be_managed() || object.parent().is_some();
         if listed.report().is_none() && !(may_be_ours && object.has_opted_in()) {
             return Err(Failure::other(format!(
-                "{} is not managed by kvtls; {advice}",
-                object.id
+                "{id} is not managed by kvtls; {advice}"
             )));
         }
         target::warn_of_a_restart(&object);
@@ -96,10 +92,10 @@ impl Refresh {
         let patch =
             json!({"metadata": {"uid": object.uid, "annotations": {annotations::REFRESH: token}}});
         cluster
-            .write::<Receipt>(ApiType::Managed(kind), &object.id.key, Write::Merge(patch))
+            .write::<Receipt>(ApiType::Managed(id.kind), &id.key, Write::Merge(patch))
             .await?;
         loop {
-            object = target::fetch(cluster, kind, name).await?.object;
+            object = target::fetch(cluster, id).await?.object;
             // Someone else's later request replaces ours, and its answer is as good.
             let asked = object.annotations.raw(annotations::REFRESH);
             if asked.is_some() && asked == object.annotations.raw(annotations::REFRESHED) {

@@ -3,7 +3,6 @@
 use clap::Args;
 use kvtls_core::{
     api::{Kind, ObjectId},
-    key::Key,
     source::CertificateUri,
     text::quoted,
 };
@@ -76,7 +75,7 @@ impl Selection {
     pub(super) async fn secrets(&self, view: &View) -> Result<Vec<VaultSecret>, Failure> {
         let owner = self.owner(view)?;
         if let Some(owner) = &owner {
-            target::fetch(&view.cluster, owner.kind, owner.key.name()).await?;
+            target::fetch(&view.cluster, owner).await?;
         }
         let mut secrets = self.candidates(view).await?;
         secrets.retain(|secret| {
@@ -99,8 +98,8 @@ impl Selection {
             .map_or("a Key Vault certificate".to_owned(), quoted);
         Failure::other(match self.owner(view) {
             Ok(Some(owner)) => format!(
-                "kvtls looks after no Secret with {what} for {owner}; try kvtls explain {} -n {namespace}",
-                owner.as_argument()
+                "kvtls looks after no Secret with {what} for {owner}; try kvtls explain {}",
+                owner.with_its_namespace()
             ),
             _ => format!(
                 "kvtls looks after no Secret with {what}{}; kvtls certificates -A lists those in use",
@@ -119,9 +118,6 @@ impl Selection {
                 "a bundle keeps no history: kvtls explain shows its versions, and a version at the end of a URI pins that source",
             ));
         }
-        Ok(Some(ObjectId {
-            kind,
-            key: Key::new(view.cluster.default_namespace(), &name),
-        }))
+        Ok(Some(view.id(&(kind, name))))
     }
 }

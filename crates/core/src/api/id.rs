@@ -116,6 +116,11 @@ impl ObjectId {
             self.key.name()
         )
     }
+
+    /// The same, with `-n`.
+    pub fn with_its_namespace(&self) -> String {
+        format!("{} -n {}", self.as_argument(), self.key.namespace())
+    }
 }
 
 impl fmt::Display for ObjectId {

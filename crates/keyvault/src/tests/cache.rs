@@ -86,7 +86,8 @@ async fn one_lost_request_is_no_news_and_retries_slow_down_to_the_interval() {
         .zip([1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 120.0, 120.0])
     {
         let share = (pair[1] - pair[0]).as_secs_f64() / expected;
-        assert!((0.9..1.01).contains(&share), "{share} of {expected} s");
+        // The jitter takes up to a half off.
+        assert!((0.5..1.01).contains(&share), "{share} of {expected} s");
     }
 }
 

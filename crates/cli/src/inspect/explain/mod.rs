@@ -27,7 +27,7 @@ use kvtls_core::{
     status::{Report, Serving},
     stored::{Health, Versions},
 };
-use kvtls_io::cluster::{Cluster, FORBIDDEN};
+use kvtls_io::cluster::FORBIDDEN;
 use kvtls_x509::CertInfo;
 use serde::de::DeserializeOwned;
 
@@ -37,7 +37,7 @@ use crate::{
     installation::installed::{Instance, Planned},
     inventory::{Hosts, Reach, View},
     output::{self, TextFormat},
-    target::{self, Target},
+    target,
 };
 
 /// Show each step of the decision for one object, and what to do next
@@ -46,8 +46,9 @@ use crate::{
     after_help = "Examples:\n  kvtls explain ingress/web -n shop\n  kvtls explain gateway/edge"
 )]
 pub(crate) struct Explain {
-    #[command(flatten)]
-    target: Target,
+    /// An object, such as ingress/web
+    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
+    object: Vec<String>,
 
     /// What to print
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
@@ -101,21 +102,21 @@ struct PastEvent {
 
 /// Reads from the cluster, and notes each part that RBAC hides.
 struct Reader<'a> {
-    cluster: &'a Cluster,
+    view: &'a View,
     unseen: Vec<String>,
 }
 
 impl Explain {
     pub(crate) async fn execute(self, connection: &Connection) -> Exit {
-        let (kind, name) = self.target.parse()?;
+        let named = target::parse(&self.object)?;
         let view = View::open(connection).await?;
         let cluster = &view.cluster;
-        let listed = target::fetch(cluster, kind, &name).await?;
+        let listed = target::fetch(cluster, &view.id(&named)).await?;
         let object = &*listed.object;
         let installed = view.installed().await?;
         let now = Timestamp::now();
         let mut reader = Reader {
-            cluster,
+            view: &view,
             unseen: installed.unseen.clone(),
         };
         if Report::is_unreadable_on(object) {
@@ -127,23 +128,15 @@ impl Explain {
 
         let parent = reader.parent(object).await?;
         let has_cert_manager = cluster.serves(ApiType::Certificate).await;
-        let Planned {
-            instance,
-            plan,
-            is_guess,
-            disagreement,
-        } = installed.plan(&listed, parent.as_deref(), has_cert_manager);
+        let planned = installed.plan(&listed, parent.as_deref(), has_cert_manager);
+        let Planned { instance, plan, .. } = planned;
         let mut secrets = Vec::new();
         let mut conflicts = None;
         if let Some(plan) = &plan {
-            secrets = reader.secrets(object, plan, instance, &view, now).await?;
+            secrets = reader.secrets(object, plan, instance, now).await?;
             // With assumed settings the others' plans may be wrong.
             if !instance.is_assumed {
-                conflicts = Some(
-                    reader
-                        .conflicts(object, plan, &view, has_cert_manager)
-                        .await?,
-                );
+                conflicts = Some(reader.conflicts(object, plan, has_cert_manager).await?);
             }
         }
         let is_unmanaged = listed.report().is_none()
@@ -165,8 +158,8 @@ impl Explain {
             misspelt: &listed.misspelt,
             instance,
             plan,
-            is_guess,
-            disagreement,
+            is_guess: planned.is_guess,
+            disagreement: planned.disagreement,
             secrets,
             conflicts,
             bundle_target: reader.bundle_target(object).await?,
@@ -190,7 +183,7 @@ impl Reader<'_> {
         api_type: ApiType,
         key: &Key,
     ) -> Result<Option<Option<T>>, Failure> {
-        match self.cluster.get(api_type, key).await {
+        match self.view.cluster.get(api_type, key).await {
             Ok(found) => Ok(Some(found)),
             Err(error) => {
                 self.unseen.push(format!(
@@ -223,13 +216,12 @@ impl Reader<'_> {
         &mut self,
         object: &Object,
         plan: &Plan,
-        view: &View,
         has_cert_manager: bool,
     ) -> Result<Vec<Problem>, Failure> {
         if plan.slots.is_empty() || Proxy::of(object, plan).is_none() {
             return Ok(Vec::new());
         }
-        let inventory = view.inventory(Reach::AsWideAsAllowed).await?;
+        let inventory = self.view.inventory(Reach::AsWideAsAllowed).await?;
         if inventory
             .gaps
             .hides_other_namespaces(ApiType::Managed(Kind::Ingress))
@@ -239,7 +231,7 @@ impl Reader<'_> {
             ));
         }
         Ok(
-            Hosts::of(&inventory, view.installed().await?, has_cert_manager)
+            Hosts::of(&inventory, self.view.installed().await?, has_cert_manager)
                 .conflicts(object, plan),
         )
     }
@@ -250,7 +242,6 @@ impl Reader<'_> {
         object: &Object,
         plan: &Plan,
         instance: &Instance,
-        view: &View,
         now: Timestamp,
     ) -> Result<Vec<SecretFinding>, Failure> {
         let clock = Now {
@@ -264,14 +255,8 @@ impl Reader<'_> {
             let key = object.id.key.sibling(&slot.secret);
             let seen = self.secret(&key).await?;
             let stored = seen.clone().flatten();
-            let info = stored.as_ref().and_then(|stored| {
-                Some(
-                    stored
-                        .chain
-                        .as_ref()?
-                        .check_for(object.usage(), &instance.trust, now),
-                )
-            });
+            let chain = stored.as_ref().and_then(|stored| stored.chain.as_ref());
+            let info = chain.map(|chain| chain.check_for(object.usage(), &instance.trust, now));
             findings.push(SecretFinding {
                 is_seen: seen.is_some(),
                 exists: stored.is_some(),
@@ -284,16 +269,14 @@ impl Reader<'_> {
             });
             observed.slots.push(match slot.source {
                 Source::Vault(_) => {
-                    let sharing = sharing::of(object, slot, stored.as_deref(), view).await?;
+                    let sharing = sharing::of(object, slot, stored.as_deref(), self.view).await?;
                     let secret = stored.map(|stored| ObservedSecret { stored, info });
-                    ObservedSlot::Vault(
-                        VaultSlot {
-                            secret,
-                            sharing,
-                            ..VaultSlot::default()
-                        }
-                        .into(),
-                    )
+                    let slot = VaultSlot {
+                        secret,
+                        sharing,
+                        ..VaultSlot::default()
+                    };
+                    ObservedSlot::Vault(slot.into())
                 }
                 Source::Issuer(_) => {
                     let certificate = self.get(ApiType::Certificate, &key).await?.flatten();
@@ -336,8 +319,9 @@ impl Reader<'_> {
             }));
         };
         let namespace = object.id.key.namespace();
-        if self.cluster.serves(ApiType::Certificate).await
+        if self.view.cluster.serves(ApiType::Certificate).await
             && let Err(error) = self
+                .view
                 .cluster
                 .list(ApiType::Certificate, namespace, ListParams::default(), note)
                 .await
@@ -367,6 +351,7 @@ impl Reader<'_> {
             }));
         };
         if let Err(error) = self
+            .view
             .cluster
             .list(ApiType::CoreEvent, object.id.key.namespace(), ours, note)
             .await

@@ -26,8 +26,9 @@ pub(super) async fn of(
         .await?;
     let installed = view.installed().await?;
     let plan = |other: &Listed| {
-        let parent = other.object.parent().and_then(|id| inventory.object(&id));
-        installed.plan(other, parent.as_deref(), true).plan
+        installed
+            .plan(other, inventory.parent_of(&other.object), true)
+            .plan
     };
     let holder = stored.and_then(|stored| stored.ownership.owner.as_ref());
     if let Some(id) = holder.filter(|id| **id != object.id) {

@@ -53,7 +53,7 @@ impl Findings<'_> {
             ""
         };
         (secret.certificate.is_some() && !self.object.has_opted_in()).then(|| {
-            format!("{urgency}To have kvtls fill its Secret, run kvtls adopt {} -n {} --uri <its URI in Key Vault>.", id.as_argument(), id.key.namespace())
+            format!("{urgency}To have kvtls fill its Secret, run kvtls adopt {} --uri <its URI in Key Vault>.", id.with_its_namespace())
         })
     }
 }

@@ -4,15 +4,13 @@
 
 mod secret;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
-    api::ApiType,
     key::Key,
-    kinds::{Filler, Object, UnopenedSecret},
-    naming,
+    kinds::{Filler, Object},
 };
 use kvtls_x509::Usage;
 
@@ -21,7 +19,7 @@ use crate::{
     inventory::{Inventory, Listed, View},
     output::progress::Progress,
 };
-pub(crate) use secret::{Condition, Facts, Surveyed};
+pub(crate) use secret::{Condition, Facts, Fault, Surveyed};
 
 const CONCURRENCY: usize = 16;
 
@@ -38,61 +36,52 @@ impl Survey {
         Self::read(objects.flat_map(secrets_of).collect(), view).await
     }
 
+    pub(crate) async fn of_keys(
+        keys: impl Iterator<Item = &Key>,
+        view: &View,
+    ) -> Result<Self, Failure> {
+        Self::read(keys.map(|key| (key.clone(), Usage::Server)).collect(), view).await
+    }
+
     /// Those that the objects refer to, and those that stay although nothing fills them any more.
     pub(crate) async fn of_everything(inventory: &Inventory, view: &View) -> Result<Self, Failure> {
-        let abandoned: BTreeSet<_> = inventory
-            .abandoned_secrets()
-            .map(|secret| secret.key.clone())
-            .collect();
-        let staying = inventory
-            .abandoned_secrets()
-            .filter(|secret| secret.is_adopted || secret.owner.kind.is_custom());
-        let mut wanted: BTreeMap<_, _> = staying
-            .map(|secret| (secret.key.clone(), Usage::Server))
-            .collect();
-        for Listed { object, .. } in inventory.objects.values() {
-            wanted.extend(secrets_of(object));
-        }
-        let mut survey = Self::read(wanted, view).await?;
-        for (_, secret) in survey
-            .secrets
-            .iter_mut()
-            .filter(|(key, _)| abandoned.contains(key))
-        {
-            secret.filled_by = Filler::Unknown;
-            secret.is_abandoned = true;
+        let abandoned = inventory.secrets.values().filter(|it| !it.is_looked_after);
+        let staying = abandoned
+            .clone()
+            .filter(|it| it.is_adopted || it.owner.kind.is_custom());
+        let staying = staying.map(|secret| (secret.key.clone(), Usage::Server));
+        let used = inventory
+            .objects
+            .values()
+            .flat_map(|it| secrets_of(&it.object));
+        let mut survey = Self::read(staying.chain(used).collect(), view).await?;
+        for secret in abandoned {
+            if let Some(secret) = survey.secrets.get_mut(&secret.key) {
+                (secret.filled_by, secret.is_abandoned) = (Filler::Unknown, true);
+            }
         }
         Ok(survey)
     }
 
-    pub(crate) async fn read(wanted: BTreeMap<Key, Usage>, view: &View) -> Result<Self, Failure> {
-        let now = Timestamp::now();
-        if wanted.is_empty() {
-            return Ok(Self {
-                secrets: BTreeMap::new(),
-                now,
-            });
-        }
-        let trust = view.installed().await?.trust();
+    async fn read(wanted: BTreeMap<Key, Usage>, view: &View) -> Result<Self, Failure> {
         let mut progress = Progress::new("are read", wanted.len());
         let read = async |(key, usage): (Key, Usage)| {
-            // The Gateway API takes any text for a name.
-            let reply = if naming::is_valid(key.name()) && naming::is_valid(key.namespace()) {
-                view.cluster
-                    .get::<UnopenedSecret>(ApiType::Secret, &key)
-                    .await
-            } else {
-                Ok(None)
-            };
-            (key, Surveyed::of(reply, usage, trust, now))
+            let trust = view.installed().await?.trust();
+            Ok::<_, Failure>((
+                Surveyed::read(&key, usage, trust, &view.cluster).await?,
+                key,
+            ))
         };
         let mut results = stream::iter(wanted).map(read).buffer_unordered(CONCURRENCY);
         let mut secrets = BTreeMap::new();
-        while let Some((key, surveyed)) = results.next().await {
-            secrets.insert(key, surveyed?);
+        while let Some((surveyed, key)) = results.try_next().await? {
+            secrets.insert(key, surveyed);
             progress.reach(secrets.len());
         }
-        Ok(Self { secrets, now })
+        Ok(Self {
+            secrets,
+            now: Timestamp::now(),
+        })
     }
 
     /// The object's Secrets, each judged for the hosts that it serves.
@@ -127,28 +116,5 @@ pub(crate) fn left_out<'a>(objects: impl Iterator<Item = &'a Listed>) -> Option<
         count => Some(format!(
             "{count} objects with TLS are left out, since kvtls does not manage them. Add --all to include them."
         )),
-    }
-}
-
-/// The last line of a table, from its rows, worst first. Each has an object as `kubectl` takes it, if any uses the Secret.
-pub(crate) fn next_command<'a>(
-    rows: impl Iterator<Item = (&'a Facts, Option<String>)> + Clone,
-) -> String {
-    let is_for_kvtls =
-        |facts: &Facts| !matches!(facts.filled_by, Filler::Kvtls | Filler::CertManager);
-    let mut used = rows.filter_map(|(facts, object)| Some((facts, object?)));
-    let adoptable = used
-        .clone()
-        .filter(|(facts, _)| is_for_kvtls(facts))
-        .find_map(|(facts, _)| facts.thumbprint.as_ref());
-    match (used.next(), adoptable) {
-        (Some((worst, object)), _) if worst.verdict < Condition::Hidden => {
-            format!("\nNext: kvtls explain {object}\n")
-        }
-        (_, Some(thumbprint)) => format!(
-            "\nNext: kvtls adopt --thumbprint {thumbprint} -A --uri <its URI in Key Vault>\n"
-        ),
-        (Some(_), None) => "\nNext: kvtls verify --all -A\n".to_owned(),
-        (None, None) => String::new(),
     }
 }

@@ -3,22 +3,28 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kvtls_core::kinds::{Filler, UnopenedSecret};
-use kvtls_io::cluster::ApiError;
-use kvtls_x509::{CertInfo, Finding, Host, Trust, Unusable, Usage};
+use kvtls_core::{
+    api::ApiType,
+    key::Key,
+    kinds::{Filler, Secret, UnopenedSecret},
+    naming,
+};
+use kvtls_io::cluster::{ApiError, Cluster};
+use kvtls_x509::{CertInfo, Chain, Finding, Host, Trust, Unusable, Usage};
 use serde::Serialize;
 
 pub(crate) struct Surveyed {
     pub filled_by: Filler,
     /// kvtls filled it once, and its object has gone, opted out or moved to another.
     pub is_abandoned: bool,
+    pub stored: Option<Arc<Secret>>,
     pub certificate: Option<Arc<CertInfo>>,
-    fault: Option<Fault>,
+    pub fault: Option<Fault>,
 }
 
 /// What is wrong with the Secret itself.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-enum Fault {
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Fault {
     #[error("the Secret does not exist")]
     Missing,
     #[error("the Secret is hidden from you by RBAC")]
@@ -58,26 +64,30 @@ pub(crate) struct Facts {
 
 impl Surveyed {
     /// Any other error than RBAC's is fatal.
-    pub(super) fn of(
-        reply: Result<Option<UnopenedSecret>, ApiError>,
+    pub(crate) async fn read(
+        key: &Key,
         usage: Usage,
         trust: &Trust,
-        now: Timestamp,
+        cluster: &Cluster,
     ) -> Result<Self, ApiError> {
         let absent = |filled_by, fault| Self {
             filled_by,
             is_abandoned: false,
+            stored: None,
             certificate: None,
             fault: Some(fault),
         };
-        let unopened = match reply {
+        // The Gateway API takes any text for a name.
+        if !naming::is_valid(key.name()) || !naming::is_valid(key.namespace()) {
+            return Ok(absent(Filler::Missing, Fault::Missing));
+        }
+        let unopened = match cluster.get::<UnopenedSecret>(ApiType::Secret, key).await {
             Ok(Some(unopened)) => unopened,
             Ok(None) => return Ok(absent(Filler::Missing, Fault::Missing)),
-            Err(error) => {
-                return error
-                    .forbidden_or_fatal()
-                    .map(|_| absent(Filler::Unknown, Fault::Hidden));
+            Err(error) if error.is_forbidden() => {
+                return Ok(absent(Filler::Unknown, Fault::Hidden));
             }
+            Err(error) => return Err(error),
         };
         let secret = unopened.open();
         let fault = match (&secret.chain, secret.is_tls) {
@@ -89,7 +99,9 @@ impl Surveyed {
         Ok(Self {
             filled_by: secret.filler,
             is_abandoned: false,
-            certificate: secret.chain.map(|chain| chain.check_for(usage, trust, now)),
+            certificate: (secret.chain.as_ref())
+                .map(|it| it.check_for(usage, trust, Timestamp::now())),
+            stored: Some(secret.into()),
             fault,
         })
     }
@@ -134,6 +146,10 @@ impl Surveyed {
             verdict: verdict.unwrap_or(Condition::Ok),
             problem,
         }
+    }
+
+    pub(crate) fn chain(&self) -> Option<&Chain> {
+        self.stored.as_ref()?.chain.as_deref()
     }
 
     pub(crate) fn expires(&self) -> Option<Timestamp> {

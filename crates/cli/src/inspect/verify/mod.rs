@@ -79,8 +79,12 @@ impl Verify {
         );
         let revocation = self.lists.open()?;
         let verifier = |listed: &Listed| {
-            let parent = listed.object.parent().and_then(|id| inventory.object(&id));
-            let Planned { instance, plan, .. } = installed.plan(listed, parent.as_deref(), true);
+            let parent = inventory.parent_of(&listed.object);
+            let Planned { instance, plan, .. } = installed.plan(listed, parent, true);
+            let of_parent = parent.map(|parent| &inventory.objects[&parent.id].addresses);
+            let mut addresses = [&self.address, &listed.addresses]
+                .into_iter()
+                .chain(of_parent);
             Verifier {
                 cluster: &view.cluster,
                 hosts: &hosts,
@@ -89,15 +93,16 @@ impl Verify {
                 object: listed.object.clone(),
                 plan,
                 is_for_all: self.all,
-                addresses: if self.address.is_empty() {
-                    listed.addresses.clone()
-                } else {
-                    self.address.clone()
-                },
+                addresses: addresses
+                    .find(|it| !it.is_empty())
+                    .cloned()
+                    .unwrap_or_default(),
             }
         };
         let verifiers: Vec<_> = match &named {
-            Some((kind, name)) => vec![verifier(&target::fetch(&view.cluster, *kind, name).await?)],
+            Some(named) => vec![verifier(
+                &target::fetch(&view.cluster, &view.id(named)).await?,
+            )],
             None => {
                 let objects = routing_objects(&inventory, namespace)?;
                 if let (false, Some(remark)) = (self.all, survey::left_out(objects.clone())) {

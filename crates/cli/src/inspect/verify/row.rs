@@ -1,17 +1,17 @@
 //! What `verify` found for one host at one address, and how that is printed.
 
 use jiff::Timestamp;
-use kvtls_core::{api::Kind, kinds::Filler, problem::ServedInstead, stored::Verdict};
+use kvtls_core::{kinds::Filler, problem::ServedInstead, stored::Verdict};
 use kvtls_x509::{CheckResult, Summary};
 use serde::Serialize;
 
 use crate::output;
 
 /// Scripts read this as JSON: add fields, but never rename one.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Row {
-    pub kind: Kind,
+    pub kind: &'static str,
     pub namespace: String,
     pub name: String,
     /// The name that was asked for.
@@ -33,13 +33,14 @@ pub(super) struct Row {
     pub checks: Vec<CheckResult>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Outcome {
     Served,
     Different,
     Unreachable,
     /// There is nothing to compare with, or nowhere to ask.
+    #[default]
     Unknown,
 }
 
@@ -68,16 +69,10 @@ impl Row {
     }
 
     pub(super) fn text(&self, with_namespace: bool) -> String {
-        let namespace = if with_namespace {
-            format!(" -n {}", self.namespace)
-        } else {
-            String::new()
-        };
-        let mut heading = format!(
-            "{}/{}{namespace}",
-            self.kind.name().to_ascii_lowercase(),
-            self.name
-        );
+        let mut heading = format!("{}/{}", self.kind.to_ascii_lowercase(), self.name);
+        if with_namespace {
+            heading += &format!(" -n {}", self.namespace);
+        }
         let host = self.host.as_deref();
         match (&self.address, host) {
             (Some(address), _) => {

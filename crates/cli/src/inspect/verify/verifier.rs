@@ -5,17 +5,16 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
 use kvtls_core::{
-    api::{ApiType, Kind, ObjectId},
+    api::ObjectId,
     decide::probe::handshakes::{self, UnexpectedCertificate},
     key::Key,
-    kinds::{Filler, Object, Place, Secret, UnopenedSecret},
-    naming,
+    kinds::{Object, Place},
     plan::{Plan, Proxy},
     source::Address,
     text::quoted,
 };
 use kvtls_io::{
-    cluster::Cluster,
+    cluster::{ApiError, Cluster},
     handshake::{self, HandshakeError},
 };
 use kvtls_x509::{CertInfo, Chain, Host, Usage};
@@ -26,8 +25,9 @@ use super::{
 };
 use crate::{
     Failure,
+    inspect::survey::{Fault, Surveyed},
     installation::installed::Instance,
-    inventory::{Hosts, Listed},
+    inventory::Hosts,
     lists::RevocationCheck,
 };
 
@@ -50,18 +50,8 @@ struct Target<'a> {
     secret: Option<Key>,
 }
 
-/// What a host should be served.
-enum Expected {
-    Secret(Secret),
-    Missing,
-    Hidden,
-}
-
 impl Verifier<'_> {
-    pub(super) async fn rows(mut self) -> Result<Vec<Row>, Failure> {
-        if self.addresses.is_empty() {
-            self.addresses = self.addresses_of_the_parent().await;
-        }
+    pub(super) async fn rows(self) -> Result<Vec<Row>, Failure> {
         let targets = self.targets();
         let unknown = |problem: &str| {
             Ok(vec![
@@ -87,21 +77,6 @@ impl Verifier<'_> {
             self.ask(target, &targets, expected)
         });
         Ok(asked.buffered(CONCURRENCY).concat().await)
-    }
-
-    async fn addresses_of_the_parent(&self) -> Vec<Address> {
-        let Some(parent) = self.object.parent() else {
-            return Vec::new();
-        };
-        let stored = self
-            .cluster
-            .get(ApiType::Managed(Kind::Gateway), &parent.key)
-            .await;
-        let listed = stored
-            .ok()
-            .flatten()
-            .and_then(|stored| Listed::read(Kind::Gateway, stored).ok());
-        listed.map(|parent| parent.addresses).unwrap_or_default()
     }
 
     /// A listener that has not opted in is compared with the Secret that it names.
@@ -137,22 +112,16 @@ impl Verifier<'_> {
         &self,
         target: &Target<'_>,
         all: &[Target<'_>],
-        expected: Option<&Expected>,
+        expected: Option<&Surveyed>,
     ) -> Vec<Row> {
-        let names = match expected {
-            Some(Expected::Secret(Secret {
-                chain: Some(chain), ..
-            })) => chain.names(),
-            _ => Vec::new(),
-        };
+        let names = expected
+            .and_then(Surveyed::chain)
+            .map(Chain::names)
+            .unwrap_or_default();
         let row = Row {
             host: handshakes::name_to_ask(target.place, &names),
             secret: target.secret.as_ref().map(|key| key.name().to_owned()),
-            filled_by: expected.map(|expected| match expected {
-                Expected::Secret(secret) => secret.filler,
-                Expected::Missing => Filler::Missing,
-                Expected::Hidden => Filler::Unknown,
-            }),
+            filled_by: expected.map(|expected| expected.filled_by),
             ..self.row()
         };
         let Some(expected) = expected else {
@@ -193,7 +162,7 @@ impl Verifier<'_> {
         rows
     }
 
-    async fn shake(&self, mut row: Row, address: SocketAddr, expected: &Expected) -> Row {
+    async fn shake(&self, mut row: Row, address: SocketAddr, expected: &Surveyed) -> Row {
         row.address = Some(address.to_string());
         let chain = match handshake::chain_at(address, row.host.as_deref()).await {
             Ok(chain) => chain,
@@ -225,26 +194,17 @@ impl Verifier<'_> {
                 .push(format!("the certificate that is served {finding}"));
         }
         let name = quoted(row.secret.as_deref().unwrap_or_default());
-        let secret = match expected {
-            Expected::Secret(secret) => secret,
-            Expected::Missing => {
-                return row.failing(
-                    Outcome::Unknown,
-                    format!("Secret {name} does not exist, so there is nothing to compare with"),
-                );
-            }
-            Expected::Hidden => {
-                row.not_compared = Some(format!(
-                    "it was not compared with Secret {name}, which is hidden from you by RBAC"
-                ));
-                return row;
-            }
+        if expected.fault == Some(Fault::Hidden) {
+            row.not_compared = Some(format!(
+                "it was not compared with Secret {name}, which is hidden from you by RBAC"
+            ));
+            return row;
+        }
+        let Some(secret) = &expected.stored else {
+            let why = format!("Secret {name} does not exist, so there is nothing to compare with");
+            return row.failing(Outcome::Unknown, why);
         };
-        if secret
-            .chain
-            .as_ref()
-            .is_some_and(|expected| expected.has_same_leaf(&chain))
-        {
+        if expected.chain().is_some_and(|it| it.has_same_leaf(&chain)) {
             return Row {
                 result: Outcome::Served,
                 ..row
@@ -269,9 +229,8 @@ impl Verifier<'_> {
         let proxy = Proxy::of(&self.object, self.plan.as_ref()?)?;
         let names = handshakes::names_to_search(asked, info);
         for neighbour in self.hosts.neighbours(&self.object.id, proxy, &names) {
-            if let Ok(Expected::Secret(secret)) = self.expected(&neighbour.secret).await
-                && let Some(theirs) = &secret.chain
-                && theirs.has_same_leaf(chain)
+            if let Ok(theirs) = self.expected(&neighbour.secret).await
+                && theirs.chain().is_some_and(|it| it.has_same_leaf(chain))
             {
                 return Some(neighbour.id);
             }
@@ -279,42 +238,17 @@ impl Verifier<'_> {
         None
     }
 
-    async fn expected(&self, key: &Key) -> Result<Expected, Failure> {
-        // The Gateway API takes any text for a name.
-        if !naming::is_valid(key.name()) {
-            return Ok(Expected::Missing);
-        }
-        match self
-            .cluster
-            .get::<UnopenedSecret>(ApiType::Secret, key)
-            .await
-        {
-            Ok(Some(secret)) => Ok(Expected::Secret(secret.open())),
-            Ok(None) => Ok(Expected::Missing),
-            Err(error) if error.is_forbidden() => Ok(Expected::Hidden),
-            Err(error) => Err(error.into()),
-        }
+    async fn expected(&self, key: &Key) -> Result<Surveyed, ApiError> {
+        Surveyed::read(key, Usage::Server, &self.instance.trust, self.cluster).await
     }
 
     fn row(&self) -> Row {
         let ObjectId { kind, key } = &self.object.id;
         Row {
-            kind: *kind,
+            kind: kind.name(),
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
-            host: None,
-            address: None,
-            secret: None,
-            result: Outcome::Unknown,
-            whose: None,
-            problems: Vec::new(),
-            not_compared: None,
-            filled_by: None,
-            thumbprint: None,
-            expires: None,
-            issuer: None,
-            chain: Vec::new(),
-            checks: Vec::new(),
+            ..Row::default()
         }
     }
 }

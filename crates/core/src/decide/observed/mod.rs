@@ -88,7 +88,7 @@ impl OutgoingSecret {
     /// Whether a handshake for this host can work. A wildcard, or no host at all, stands for any name below it.
     pub(super) fn serves(&self, host: Option<&Host>, now: Timestamp) -> bool {
         let fits = |host: &Host| match host.as_str().strip_prefix('*') {
-            Some(domain) => self.info.names.iter().any(|name| name.ends_with(domain)),
+            Some(domain) => self.info.has_a_name_under(domain),
             None => self.info.covers(host),
         };
         self.info.leaf_validity.contains(now) && host.is_none_or(fits)

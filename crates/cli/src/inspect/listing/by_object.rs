@@ -1,5 +1,10 @@
 //! What `status` says of one object, from what is recorded on it and on its Secrets.
 
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+};
+
 use jiff::Timestamp;
 use kvtls_core::{
     api::ApiType,
@@ -7,22 +12,23 @@ use kvtls_core::{
     plan::Plan,
     problem::Problem,
     rollout::steps::abbreviated,
+    source::CertificateUri,
     status::Report,
     stored::{Command, Contents, RotationState, Verdict},
-    text::quoted,
 };
 use kvtls_x509::Host;
 use serde::Serialize;
 
-use super::table::short;
+use super::{Listing, Use};
 use crate::{
-    inspect::survey::Facts,
+    inspect::survey::{Condition, Facts},
     inventory::{Inventory, Listed, Management, VaultSecret},
+    output::table::{self, Layout, cell},
 };
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Clone, Default, PartialEq, Serialize)]
-pub(super) struct Row {
+pub(crate) struct Row {
     /// `Secret` for an adopted one that no object uses.
     pub kind: &'static str,
     pub namespace: String,
@@ -49,7 +55,7 @@ pub(super) struct Row {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub(super) struct SecretRow {
+pub(crate) struct SecretRow {
     /// As `namespace/name` if it is in another namespace.
     pub secret: String,
     pub issuer: Option<String>,
@@ -57,13 +63,144 @@ pub(super) struct SecretRow {
     pub facts: Facts,
 }
 
+/// Worst first. With `--all` those of one certificate are together, and rank as the worst of them.
+pub(crate) fn rows(listing: &Listing) -> Vec<Row> {
+    let inventory = &listing.inventory;
+    let objects = inventory.objects.iter();
+    let of_objects =
+        HashMap::<_, _>::from_iter(objects.map(|(id, it)| (id, Row::of(it, inventory))));
+    let (mut rows, mut listed) = (Vec::new(), BTreeSet::new());
+    for Use {
+        key, user, seen, ..
+    } in listing.uses()
+    {
+        let Some((surveyed, facts)) = seen else {
+            continue;
+        };
+        let row = match user {
+            Some(id) => Row {
+                hosts: inventory.objects[id].object.hosts_borrowing(&key),
+                ..of_objects[id].clone()
+            },
+            None => Row {
+                kind: "Secret",
+                namespace: key.namespace().to_owned(),
+                name: key.name().to_owned(),
+                ..Row::default()
+            },
+        };
+        let secret = if key.namespace() == row.namespace {
+            key.name()
+        } else {
+            key.as_str()
+        };
+        let secret = SecretRow {
+            secret: secret.to_owned(),
+            issuer: surveyed.issuer(),
+            facts,
+        };
+        rows.push(Row {
+            expires: surveyed.expires(),
+            secret: Some(secret),
+            ..row
+        });
+        listed.extend(user);
+    }
+    let others = inventory
+        .objects
+        .iter()
+        .filter(|(id, it)| it.is_managed() && !listed.contains(id));
+    rows.extend(others.map(|(id, _)| of_objects[id].clone()));
+
+    let mut worst = HashMap::new();
+    for (row, thumbprint) in rows
+        .iter()
+        .filter_map(|row| Some((row, row.thumbprint()?.clone())))
+    {
+        let known = worst.entry(thumbprint).or_insert(row.rank());
+        *known = row.rank().min(*known);
+    }
+    rows.sort_by_cached_key(|row| {
+        let of_all = row
+            .thumbprint()
+            .map_or(row.rank(), |thumbprint| worst[thumbprint]);
+        (of_all, row.expires, row.thumbprint().cloned(), row.rank())
+    });
+    rows
+}
+
+impl table::Row for Row {
+    fn cells(&self, layout: &Layout) -> Vec<(&'static str, String)> {
+        let name = format!("{}/{}", self.kind.to_ascii_lowercase(), self.name);
+        let mut cells = vec![("NAMESPACE", self.namespace.clone()), ("NAME", name)];
+        let facts = self.secret.as_ref().map(|row| &row.facts);
+        if layout.has_all {
+            cells.extend([
+                ("SECRET", cell(self.secret.as_ref().map(|row| &row.secret))),
+                ("FILLED BY", cell(facts.map(|facts| facts.filled_by))),
+                ("THUMBPRINT", layout.digest(self.thumbprint())),
+                (
+                    "ISSUER",
+                    cell(self.secret.as_ref().and_then(|row| row.issuer.as_ref())),
+                ),
+                ("EXPIRES", layout.time(self.expires)),
+                ("CHECKS", cell(facts.map(|facts| facts.verdict))),
+                ("HEALTH", cell(self.health)),
+            ]);
+        } else {
+            let sources = Vec::from_iter(self.sources.iter().map(|source| short(source)));
+            cells.extend([
+                ("HOSTS", layout.list(&self.hosts)),
+                ("SOURCE", layout.list(&sources)),
+                (
+                    "HEALTH",
+                    self.health.map_or("Unknown", Verdict::name).to_owned(),
+                ),
+                ("EXPIRES", layout.time(self.expires)),
+                ("ROTATION", cell(self.rotation.map(RotationState::name))),
+            ]);
+        }
+        let of_verdict = self
+            .message
+            .as_ref()
+            .filter(|_| self.health != Some(Verdict::Healthy));
+        let of_checks = facts.and_then(|facts| facts.problem.as_ref());
+        let message = of_checks
+            .or(self.stop.as_ref())
+            .or(of_verdict)
+            .or(self.note.as_ref());
+        cells.push(("MESSAGE", cell(message)));
+        cells
+    }
+}
+
 impl Row {
-    pub(super) fn id(&self) -> (&str, &str, &str, Option<&str>) {
+    fn thumbprint(&self) -> Option<&String> {
+        self.secret.as_ref()?.facts.thumbprint.as_ref()
+    }
+
+    /// The worst is the least. No verdict at all ranks with Progressing: the operator has not been there yet.
+    fn rank(&self) -> (Condition, Reverse<(Verdict, Option<RotationState>, bool)>) {
+        let of_checks = self.secret.as_ref().map(|row| row.facts.verdict);
+        let of_verdict = match self.health {
+            Some(Verdict::Degraded) => Condition::Broken,
+            _ => Condition::Ok,
+        };
+        let unjudged = of_checks.map_or(Verdict::Progressing, |_| Verdict::Healthy);
+        let stop = self.rotation.filter(|it| *it != RotationState::Current);
+        let rest = (self.health.unwrap_or(unjudged), stop, self.note.is_some());
+        (
+            of_checks.unwrap_or(Condition::Ok).min(of_verdict),
+            Reverse(rest),
+        )
+    }
+
+    pub(crate) fn id(&self) -> (&str, &str, &str, Option<&str>) {
         let secret = self.secret.as_ref().map(|row| row.secret.as_str());
         (self.kind, &self.namespace, &self.name, secret)
     }
 
-    pub(super) fn of(listed: &Listed, inventory: &Inventory) -> Self {
+    fn of(listed: &Listed, inventory: &Inventory) -> Self {
         let object = &listed.object;
         let key = &object.id.key;
         let referenced = || {
@@ -129,10 +266,6 @@ impl Row {
             stop: listed.fresh_report().and_then(|report| stop(report)),
             secret: None,
         }
-    }
-
-    pub(super) fn argument(&self) -> String {
-        format!("{}/{}", self.kind.to_ascii_lowercase(), self.name)
     }
 }
 
@@ -226,7 +359,7 @@ fn rotation(
     states.into_iter().max()
 }
 
-/// Where TLS works and rotation has stopped, the cause says more in a table's width than the message does.
+/// Where TLS works and rotation has stopped, the cause is all that a table needs of the message.
 fn stop(report: &Report) -> Option<String> {
     let worst = report.record.secrets.first()?;
     let is_the_message = report.health.verdict == Verdict::Healthy
@@ -235,28 +368,29 @@ fn stop(report: &Report) -> Option<String> {
         return None;
     }
     match (&worst.pin, &worst.pinned_by) {
-        (Some(pin), Some(command)) if worst.not_followed.is_none() => {
-            // The reason comes first, since a narrow table cuts the rest.
-            let reason = command
-                .reason
-                .as_ref()
-                .map(|reason| format!(" for {}", quoted(reason)))
-                .unwrap_or_default();
-            let by = command.by.as_deref().unwrap_or("someone");
-            Some(format!(
-                "it is pinned to {}{reason}, by {by} at {:.0}: run kvtls resume to end that",
-                abbreviated(pin),
-                command.at
-            ))
-        }
+        (Some(pin), Some(command)) if worst.not_followed.is_none() => Some(format!(
+            "it is pinned to {}, since {command}: run kvtls resume to end that",
+            abbreviated(pin),
+        )),
         _ => Some(worst.cause.as_ref()?.message.clone()),
     }
 }
 
 fn distinct<T: Clone + Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     items
         .into_iter()
         .filter(|item| seen.insert(item.clone()))
         .collect()
+}
+
+/// `vault/name` for a URI of any cloud, and the start of its version if it has one.
+fn short(source: &str) -> String {
+    match CertificateUri::recorded(source) {
+        Some(ref uri) if let Some(id) = uri.version() => {
+            format!("{}@{}", uri.short(), abbreviated(id))
+        }
+        Some(uri) => uri.short(),
+        None => source.to_owned(),
+    }
 }
