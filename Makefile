@@ -50,7 +50,7 @@ lint: ## Check formatting, code, dependencies, scripts, the chart and generated 
 
 alerts: ## Test the Prometheus alerts
 	@scripts/tools promtool
-	promtool test rules config/prometheus/alerts.test.yaml
+	promtool test rules config/prometheus/*.test.yaml
 
 generate: build ## Rewrite the files that come from the code, the chart and the Lua scripts
 	@scripts/tools helm

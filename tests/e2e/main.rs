@@ -42,6 +42,7 @@ mod survey;
 mod teams;
 mod telemetry;
 mod tenancy;
+mod truth;
 mod upgrade;
 mod vault_failures;
 mod versions;
@@ -81,6 +82,13 @@ mod prelude {
         bed.create(&web());
         wait_eq(|| bed.health("web"), "Healthy");
         (operator, leaf)
+    }
+
+    /// What a listing prints as JSON, which must hold no key.
+    pub fn items(bed: &Bed, arguments: &[&str]) -> Vec<Value> {
+        let printed = bed.cli(&[arguments, &["-o", "json"]].concat()).ok();
+        assert!(!pki::has_key_material(&printed));
+        parse(&printed)[0]["items"].as_array().unwrap().clone()
     }
 
     /// kvtls with no cluster.

@@ -235,11 +235,7 @@ fn a_writer_that_keeps_spoiling_the_secret_is_a_conflict() {
         )
             .1
     });
-    bed.wait_for_event(
-        "web",
-        "SecretConflict",
-        "keeps putting an unfit certificate",
-    );
+    bed.wait_for_event("web", "SecretConflict", "keeps putting another certificate");
 }
 
 #[test]

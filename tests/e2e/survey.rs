@@ -8,12 +8,6 @@ fn owned_by(kind: &str) -> Value {
     json!([{"apiVersion": "example.com/v1", "kind": kind, "name": "theirs", "uid": "1"}])
 }
 
-fn items(bed: &Bed, arguments: &[&str]) -> Vec<Value> {
-    let printed = bed.cli(&[arguments, &["-o", "json"]].concat()).ok();
-    assert!(!pki::has_key_material(&printed));
-    parse(&printed)[0]["items"].as_array().unwrap().clone()
-}
-
 /// Each Secret has an Ingress, a Gateway and a ListenerSet. Returns the filler and the verdict of each.
 fn mixed_sources(bed: &Bed) -> BTreeMap<&'static str, [&'static str; 2]> {
     let good = Leaf::new(&[HOST]);

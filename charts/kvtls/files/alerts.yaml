@@ -2,13 +2,19 @@ groups:
   - name: kvtls
     rules:
       - alert: KvtlsCertificateExpiring
-        expr: min by (vault, certificate) (kvtls_certificate_expiration_timestamp_seconds) - time() < 14 * 86400
+        expr: >-
+          min by (vault, certificate) (kvtls_certificate_expiration_timestamp_seconds) - time() < 14 * 86400
+          unless max by (vault, certificate) ((time() - kvtls_certificate_not_before_timestamp_seconds)
+          / (kvtls_certificate_expiration_timestamp_seconds - kvtls_certificate_not_before_timestamp_seconds)) <= 0.85
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.vault }}/{{ $labels.certificate }} expires in under 14 days. Renew it in Key Vault."
       - alert: KvtlsCertificateAboutToExpire
-        expr: min by (vault, certificate) (kvtls_certificate_expiration_timestamp_seconds) - time() < 2 * 86400
+        expr: >-
+          min by (vault, certificate) (kvtls_certificate_expiration_timestamp_seconds) - time() < 2 * 86400
+          unless max by (vault, certificate) ((time() - kvtls_certificate_not_before_timestamp_seconds)
+          / (kvtls_certificate_expiration_timestamp_seconds - kvtls_certificate_not_before_timestamp_seconds)) <= 0.92
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -25,9 +25,8 @@ impl Vaults {
         let _turn = reader.rate_limiter.turn("", true).await;
         let fetched = reader.read(uri).await.map_err(|failure| {
             Problem::Unavailable(VaultProblem {
-                uri: uri.clone(),
                 identity: reader.client_id().to_owned(),
-                failure,
+                ..VaultProblem::early(uri, failure)
             })
         })?;
         Version::open(fetched).map_err(|cause| Problem::Unusable {

@@ -29,6 +29,8 @@ use crate::fair_semaphore::Permit;
 const SPACING: Duration = Duration::from_secs(1);
 /// How many reads may be lost before a Secret does without what is optional.
 const PATIENCE: u32 = 3;
+/// After this many intervals with no read, an outage is worth a write to each object.
+const STALE_AFTER: u32 = 30;
 
 pub(super) type Wake = Arc<dyn Fn(Vec<ObjectId>) + Send + Sync>;
 
@@ -145,6 +147,7 @@ impl<T: Content> Entry<T> {
             interval,
             wake,
             failures: 0,
+            fresh_at: Instant::now(),
             requests: 1,
             parsed: None,
         };
@@ -224,6 +227,8 @@ struct Poller<T> {
     requests: u32,
     /// Reads that have failed in a row.
     failures: u32,
+    /// When the last read worked, or else when the entry was made.
+    fresh_at: Instant,
     /// A fingerprint of the last reply and what it came to, so that each version is opened once.
     parsed: Option<(u64, Parsed<T>)>,
 }
@@ -351,7 +356,7 @@ impl<T: Content> Poller<T> {
         let _permit = turn.leave_the_vault();
         match fetched {
             Ok((fetched, requests)) => {
-                (self.requests, self.failures) = (requests, 0);
+                (self.requests, self.failures, self.fresh_at) = (requests, 0, Instant::now());
                 self.shared.state.lock().last_read = Some(Timestamp::now());
                 match self.parse(fetched, namespace).await {
                     Ok(version) => Answer {
@@ -387,6 +392,7 @@ impl<T: Content> Poller<T> {
                     problem: Some(Problem::Unavailable(VaultProblem {
                         uri,
                         identity,
+                        has_lasted: self.fresh_at.elapsed() / STALE_AFTER >= self.interval,
                         failure,
                     })),
                 }

@@ -201,14 +201,14 @@ impl CertInfo {
         Some(&self.names[*index]).filter(|name| name.ends_with(ending))
     }
 
-    /// When the warning starts: with 14 days left, or a third of its life if that is less.
+    /// When the warning starts: with 14 days left, or 15% of its life if that is less. Key Vault renews with 20% left.
     pub fn expiring_from(&self) -> Timestamp {
-        self.before_expiry(SignedDuration::from_hours(14 * 24).min(self.life / 3))
+        self.before_expiry(SignedDuration::from_hours(14 * 24).min(self.life / 100 * 15))
     }
 
-    /// When it stops counting as healthy: with 7 days left, or a sixth of its life if that is less.
+    /// When it stops counting as healthy: with 7 days left, or 8% of its life if that is less.
     pub fn critical_from(&self) -> Timestamp {
-        self.before_expiry(SignedDuration::from_hours(7 * 24).min(self.life / 6))
+        self.before_expiry(SignedDuration::from_hours(7 * 24).min(self.life / 100 * 8))
     }
 
     /// From when a doubtful successor is better than the outage that is about to come.

@@ -44,7 +44,7 @@ pub struct OwnerReference {
     pub uid: Box<str>,
 }
 
-/// Who has written the TLS part of the spec, by its `managedFields`.
+/// Who has written the TLS part of a spec, or the certificate of a Secret, by its `managedFields`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TlsWriter {
     /// Nobody else has.
@@ -77,6 +77,10 @@ struct Fields {
     listeners: Option<BTreeMap<String, Fields>>,
     #[serde(rename = "f:certificateRefs")]
     certificate_refs: Option<IgnoredAny>,
+    #[serde(rename = "f:data")]
+    data: Option<Box<Fields>>,
+    #[serde(rename = "f:tls.crt")]
+    chain: Option<IgnoredAny>,
 }
 
 impl Metadata {
@@ -133,7 +137,9 @@ impl TlsWriter {
 
 impl Fields {
     fn has_tls(&self) -> bool {
-        let Some(spec) = &self.spec else { return false };
+        let Some(spec) = &self.spec else {
+            return self.data.as_ref().is_some_and(|data| data.chain.is_some());
+        };
         let has_references = |listener: &Self| {
             listener
                 .tls

@@ -29,6 +29,8 @@ pub struct Secret {
     /// `None` when a proxy could not load it.
     pub chain: Option<Arc<Chain>>,
     pub filler: Filler,
+    /// The field manager that wrote its certificate, unless that is kvtls.
+    pub writer: Option<Box<str>>,
     pub is_csi: bool,
     /// The Certificate for which cert-manager last filled it. It may since have gone.
     pub certificate_name: Option<Box<str>>,
@@ -89,6 +91,10 @@ impl From<Json> for UnopenedSecret {
             ownership: Ownership::read(&metadata),
             chain: None,
             filler: Filler::of(&metadata),
+            writer: metadata
+                .tls_writer()
+                .other()
+                .map(|name| text::shorten(name, 128).into()),
             is_csi: metadata.label(key::CSI_LABEL) == Some("true"),
             certificate_name: metadata
                 .annotation(key::CERTIFICATE_NAME)

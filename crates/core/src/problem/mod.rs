@@ -96,7 +96,7 @@ pub enum Problem {
     #[error("the certificate in Secret {} {finding}", quoted(secret))]
     Served { secret: String, finding: Finding },
     #[error(
-        "the Secret keeps its valid certificate, because version {version} of {} {objection}",
+        "version {version} of {} {objection}, so the Secret keeps its valid certificate",
         quoted(certificate)
     )]
     Held {
@@ -140,8 +140,15 @@ pub enum Problem {
     NotAdoptable { secret: String, cause: &'static str },
     #[error("Secret {} belongs to the Secrets Store CSI driver", quoted(.0))]
     CsiSecret(String),
-    #[error("something else keeps putting an unfit certificate in Secret {}", quoted(.0))]
-    Overwritten(String),
+    #[error(
+        "{} keeps putting another certificate in Secret {}",
+        writer(manager),
+        quoted(secret)
+    )]
+    Overwritten {
+        secret: String,
+        manager: Option<String>,
+    },
     #[error("the Secret name {} is held by {}", quoted(secret), quoted(holder))]
     NameHeld { secret: String, holder: String },
     #[error(
@@ -164,7 +171,7 @@ pub enum Problem {
         name: String,
         cause: String,
     },
-    #[error("{} keeps putting its own {} back", manager.as_deref().map_or("another writer".to_owned(), quoted), kind.tls_field())]
+    #[error("{} keeps putting its own {} back", writer(manager), kind.tls_field())]
     Contested { kind: Kind, manager: Option<String> },
 
     #[error(
@@ -217,6 +224,12 @@ impl From<HostProblem> for Problem {
     fn from(problem: HostProblem) -> Self {
         Self::Hosts(problem.into())
     }
+}
+
+fn writer(manager: &Option<String>) -> String {
+    manager
+        .as_deref()
+        .map_or("another writer".to_owned(), quoted)
 }
 
 fn names_or_unknown(names: &[Host]) -> String {
@@ -298,6 +311,11 @@ impl Problem {
         }
     }
 
+    /// The same, but it has gone on for many polls.
+    pub fn is_a_long_outage(&self) -> bool {
+        matches!(self.bare(), Self::Unavailable(problem) if problem.has_lasted)
+    }
+
     pub fn reason(&self) -> Reason {
         use Problem::*;
         match self {
@@ -332,7 +350,7 @@ impl Problem {
             | CutoverHeld { objection, .. } => Reason::for_objection(objection),
             NotOurs { .. }
             | NotAdoptable { .. }
-            | Overwritten(_)
+            | Overwritten { .. }
             | CsiSecret(_)
             | NameHeld { .. }
             | SharedDifferently { .. }
@@ -417,7 +435,7 @@ impl Problem {
             CsiSecret(_) => {
                 "run kvtls with --adopt-csi-secrets to take it over, or with --secret-sync=false to leave it"
             }
-            Overwritten(_) => "find that writer in the Secret's managedFields, and stop it",
+            Overwritten { .. } => "take the Secret out of what that writer applies",
             NameHeld { .. } => {
                 "rename one of the two, or annotate the Secret with kvtls.dev/adopt=true once its holder is gone"
             }

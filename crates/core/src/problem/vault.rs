@@ -10,6 +10,8 @@ pub struct VaultProblem {
     /// The client id that was used, as the Azure portal shows it.
     pub identity: String,
     pub failure: VaultFailure,
+    /// No read has worked for so long that it is no passing outage.
+    pub has_lasted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -197,6 +199,7 @@ impl VaultProblem {
             uri: uri.clone(),
             identity: String::new(),
             failure,
+            has_lasted: false,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What is said of one Secret: its entry in the record, and its part in the verdict.
 //!
-//! The verdict follows what the Secret holds, so an outage alone changes neither.
+//! The verdict follows what the Secret holds, so a short outage changes neither.
 
 use super::{Awaiting, Origin, Rotation, SecretStatus, Serving};
 use crate::{
@@ -149,6 +149,7 @@ impl SecretStatus {
         let has_news = self.cause().is_some_and(|cause| {
             occasion.answers_a_refresh
                 || !cause.is_an_outage() && recorded.cause != Some(self.note_on(cause))
+                || cause.is_a_long_outage() && recorded.rotation != Some(RotationState::Stale)
         });
         let is_in_an_outage = !has_news && self.problems.iter().any(Problem::is_an_outage);
         let is_of_this_source = recorded.source == self.source.as_ref().map(Source::to_string);
@@ -165,11 +166,12 @@ impl SecretStatus {
         (recorded.has_stopped() && has_the_same_pin && holds_the_same).then_some(recorded)
     }
 
-    /// An outage is recorded only where it changes the verdict, or someone has asked.
+    /// An outage is recorded only once it has lasted, where it changes the verdict, or when someone has asked.
     fn records_an_outage(&self, outage: &Problem, occasion: &Occasion) -> bool {
         // A typo in the vault's name looks like a network error.
         let may_be_a_typo = matches!(outage.vault_failure(), Some(VaultFailure::Network(_)));
         occasion.answers_a_refresh
+            || outage.is_a_long_outage()
             || match &self.serving {
                 Serving::Certificate(served) => {
                     served.origin != Origin::Source && (may_be_a_typo || occasion.has_a_status)

@@ -261,11 +261,11 @@ fn expiry_is_the_earliest_on_the_path_and_the_margins_follow_that_life() {
             info.expiring_issuer.clone(),
         )
     };
-    assert_eq!(under(900, &[], &[]), ([76, 83, 90], None));
-    assert_eq!(under(6, &[], &[]), ([4, 5, 6], Some("CN=ca".into())));
+    assert_eq!(under(900, &[], &[]), ([77, 83, 90], None));
+    assert_eq!(under(20, &[], &[]), ([17, 18, 20], Some("CN=ca".into())));
     assert_eq!(
         under(900, &[&root], &[&cross]),
-        ([76, 83, 90], None),
+        ([77, 83, 90], None),
         "no client needs the cross-signature"
     );
     assert_eq!(
@@ -376,5 +376,25 @@ fn a_bundle_is_certificates_and_nothing_else() {
         (root.with(&[]).pem(), Some(BundleError::Key)),
     ] {
         assert_eq!(Trust::with_bundle(&text).err(), expected);
+    }
+}
+
+#[test]
+fn no_warning_comes_before_the_vault_renews_and_one_comes_if_it_does_not() {
+    for days in [6, 47, 398] {
+        let info = crate::tests::info(&testbed::pki::Leaf::valid(
+            &["a.example.com"],
+            0,
+            days * DAY,
+        ));
+        let is_expiring = |percent: i64| {
+            let findings = info.findings(&[], after(days * DAY * percent / 100));
+            findings
+                .iter()
+                .any(|it| matches!(it, crate::Finding::Expiring(_)))
+        };
+        assert!((0..85).all(|percent| !is_expiring(percent)), "{days}");
+        assert!(is_expiring(97) && is_expiring(86) == (days < 90), "{days}");
+        assert!(info.expiring_from() < info.critical_from(), "{days}");
     }
 }

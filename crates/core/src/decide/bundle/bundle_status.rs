@@ -7,6 +7,7 @@ use super::Assembly;
 use crate::{
     decide::{
         bundle,
+        memory::Rival,
         memory::events::Event,
         observed::{Observed, ObservedBundle},
         requeue::Wake,
@@ -58,8 +59,13 @@ pub(in crate::decide) fn conclude(
             .as_ref()
             .is_some_and(|bundle| after != Some(bundle.as_stored()));
 
-    let mut outcome =
-        of_write(custom, applied, observed).noting_a_lost_fight(is_overwritten, observed);
+    let mut outcome = of_write(custom, applied, observed).noting_a_fight(
+        is_overwritten.then_some(Rival {
+            manager: None,
+            is_unfit: true,
+        }),
+        observed,
+    );
     if let Some((before, written)) = before.zip(written) {
         outcome.events.extend(announce(custom, &before, written));
     }
@@ -122,7 +128,7 @@ fn of_write(custom: &Custom, applied: Option<&Applied>, observed: &Observed) -> 
 }
 
 fn obstacle(applied: Option<&Applied>, outcome: &Outcome) -> Option<Obstacle> {
-    if outcome.is_losing_a_fight() {
+    if outcome.rival().is_some() {
         return Some(Obstacle::Overwritten(CustomProblem::Overwritten.into()));
     }
     match applied?.output.step {

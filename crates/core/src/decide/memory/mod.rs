@@ -63,12 +63,19 @@ pub(super) struct SecretMemory {
 }
 
 /// Something is in the way, and no watch will say when it has gone.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Trouble {
     /// It is not ours, or the API server refuses the write.
     Unwritable,
-    /// Another writer keeps putting something unfit in it.
-    Overwritten,
+    /// Another writer keeps putting something else in it.
+    Overwritten(Box<Rival>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Rival {
+    pub manager: Option<String>,
+    /// Clients would refuse what it puts there.
+    pub is_unfit: bool,
 }
 
 /// One refusal by a Gateway's controller, from when it is first seen until it no longer counts.

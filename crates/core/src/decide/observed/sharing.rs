@@ -126,6 +126,9 @@ pub(in crate::decide) fn role(object: &Object, slot: &Slot, found: &VaultSlot) -
     let has_followed = stored.ownership.is_linked_to(object)
         || stored.ownership.borrowed_in.is_some() && object.refers_to(&slot.secret)
         || stored.ownership.is_adopted && claim::is_noted_as_adopted(object, &slot.secret);
+    // An adopted Secret outlives its object, which may come back under another name. Its source needs no new consent.
+    let carries_on =
+        stored.ownership.is_adopted && stored.versions.source.is_some() && !is_a_change;
     match &found.sharing.holder {
         Holder::Wants(holder) if holder.agrees_with(&own) => Role::Follows,
         Holder::Wants(holder)
@@ -134,7 +137,7 @@ pub(in crate::decide) fn role(object: &Object, slot: &Slot, found: &VaultSlot) -
             Role::TakesOver
         }
         Holder::Wants(holder) if holder.is_open_to_others => blocked_by(holder),
-        Holder::HasLeft if has_followed => Role::TakesOver,
+        Holder::HasLeft if has_followed || carries_on => Role::TakesOver,
         _ => Role::Alone,
     }
 }

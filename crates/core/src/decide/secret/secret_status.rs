@@ -7,6 +7,7 @@ use kvtls_x509::{CertInfo, Finding};
 use super::secret_events;
 use crate::{
     decide::{
+        memory::Rival,
         observed::{
             Candidate, Observed, VaultSlot, claim,
             sharing::{self, Role},
@@ -84,12 +85,7 @@ impl VaultSecret<'_> {
     }
 
     fn as_filled_by_us(&self, status: SecretStatus, outcome: Outcome) -> (SecretStatus, Outcome) {
-        let is_flawed = status
-            .certificate()
-            .is_some_and(|served| served.flaw.is_some());
-        let is_overwritten = is_flawed && self.applied.outcome == WriteOutcome::Deferred;
-        let outcome =
-            self.with_follow_ups(outcome.noting_a_lost_fight(is_overwritten, self.observed));
+        let outcome = self.with_follow_ups(outcome.noting_a_fight(self.rival(), self.observed));
         let refusal = outcome.problem.as_ref();
         let follows_its_holder = sharing::role(self.object, self.slot, self.found) == Role::Follows;
         let mut status = SecretStatus {
@@ -104,14 +100,40 @@ impl VaultSecret<'_> {
             problems: self.problems(refusal),
             ..status
         };
-        if outcome.is_losing_a_fight() {
-            let problem = self
-                .slot
-                .about(Problem::Overwritten(self.slot.secret.clone()));
-            status.problems = vec![problem.clone()];
-            status.obstacle = Some(Obstacle::Overwritten(problem));
+        if let Some(rival) = outcome.rival() {
+            let problem = self.slot.about(Problem::Overwritten {
+                secret: self.slot.secret.clone(),
+                manager: rival.manager.clone(),
+            });
+            if rival.is_unfit {
+                status.problems.clear();
+                status.obstacle = Some(Obstacle::Overwritten(problem.clone()));
+            } else {
+                status.rotation = Some(Rotation::Stale(problem.clone()));
+            }
+            status.problems.push(problem);
         }
         (status, outcome)
+    }
+
+    /// Whoever has put another certificate in the Secret than the one that it is to have.
+    fn rival(&self) -> Option<Rival> {
+        let (theirs, ours) = (self.found.in_place()?, self.chosen().version.as_ref()?);
+        let is_unfit = !self.is_good(theirs);
+        (is_unfit && self.is_good(&ours.info) || !theirs.has_same_leaf(&ours.info)).then(|| Rival {
+            manager: self
+                .found
+                .stored()
+                .and_then(|it| Some(it.writer.as_deref()?.to_owned())),
+            is_unfit,
+        })
+    }
+
+    fn is_good(&self, info: &CertInfo) -> bool {
+        info.defects.is_empty()
+            && info.revocation.is_none()
+            && self.observed.now.wall < info.critical_from()
+            && info.uncovered(&self.slot.hosts).is_empty()
     }
 
     fn chosen(&self) -> &Chosen {
@@ -155,15 +177,7 @@ impl VaultSecret<'_> {
             }
             _ => Origin::Source,
         };
-        let is_good = info.defects.is_empty()
-            && info.revocation.is_none()
-            && self.observed.now.wall < info.critical_from()
-            && info.uncovered(&self.slot.hosts).is_empty();
-        let flaw = if is_good {
-            None
-        } else {
-            self.findings().next()
-        };
+        let flaw = self.findings().next().filter(|_| !self.is_good(info));
         Some(ServedCertificate {
             origin,
             version: versions.present.clone(),

@@ -3,7 +3,7 @@
 use super::{Applied, Step, WriteOutcome};
 use crate::{
     decide::{
-        memory::{SecretMemory, Trouble, events::Event, write_backoff::WriteBackoff},
+        memory::{Rival, SecretMemory, Trouble, events::Event, write_backoff::WriteBackoff},
         observed::{Candidate, Observed},
         requeue::Wake,
         version::Reads,
@@ -71,26 +71,32 @@ impl Outcome {
         outcome
     }
 
-    /// While a rival's contents are in place most of the time, the verdict stays Degraded rather than follow each write.
-    pub(in crate::decide) fn noting_a_lost_fight(
+    /// `seen` is what this reconcile has found in place of ours. A fight stands from one write to the next, so that
+    /// the status does not follow each of them.
+    pub(in crate::decide) fn noting_a_fight(
         mut self,
-        is_overwritten: bool,
+        seen: Option<Rival>,
         observed: &Observed,
     ) -> Self {
-        let was_losing =
-            observed.state.secret(&self.memory.name).trouble == Some(Trouble::Overwritten);
+        let known = match observed.state.secret(&self.memory.name).trouble {
+            Some(Trouble::Overwritten(rival)) => Some(rival),
+            _ => None,
+        };
         let is_a_fight = self
             .memory
             .backoff
             .is_some_and(|backoff| backoff.is_a_fight(observed.now.monotonic));
-        if is_a_fight && (is_overwritten || was_losing) {
-            self.memory.trouble = Some(Trouble::Overwritten);
+        if is_a_fight && let Some(rival) = seen.map(Box::new).or(known) {
+            self.memory.trouble = Some(Trouble::Overwritten(rival));
         }
         self
     }
 
-    pub(in crate::decide) fn is_losing_a_fight(&self) -> bool {
-        self.memory.trouble == Some(Trouble::Overwritten)
+    pub(in crate::decide) fn rival(&self) -> Option<&Rival> {
+        match &self.memory.trouble {
+            Some(Trouble::Overwritten(rival)) => Some(rival),
+            _ => None,
+        }
     }
 }
 
