@@ -287,3 +287,124 @@ fn a_late_renewal_shows_as_a_share_of_life() {
     };
     assert_eq!(time("expiration") - time("not_before"), 200.0 * DAY as f64);
 }
+
+#[test]
+fn each_certificate_is_revoked_clear_or_not_checked_with_a_reason() {
+    let (bed, (server, root, issuer)) = (bed(), authorities());
+    let (traefik, _operator) = (Traefik::for_ingresses(&bed), bed.operator(&FLAGS));
+    let client = traefik.openssl_client(&pki::to_pem("CERTIFICATE", &root.chain[0]));
+    let (own, ldap) = (server.address("issuer"), "ldap://ca.example/issuer");
+    let names = |points: &str| format!("crlDistributionPoints={points}");
+    let point = |lines: &str| {
+        format!("crlDistributionPoints=point\n[point]\n{lines}\n[directory]\nCN=other")
+    };
+    let scope = |name: &str| {
+        format!(
+            "issuingDistributionPoint=critical,@point\n[point]\nfullname={name}\n[directory]\nCN=other"
+        )
+    };
+    let delta = format!("freshestCRL=URI:{own}-delta");
+    let (plain, none) = (names(&format!("URI:{own}")), String::new());
+    // The leaf's extensions, the list's, why it is on the list, and what is said.
+    let cases = [
+        (none.clone(), none.clone(), "", "names no list"),
+        (
+            names(&format!("URI:{ldap}")),
+            none.clone(),
+            "",
+            "on the web",
+        ),
+        (
+            point(&format!("fullname=URI:{own}\nCRLissuer=dirName:directory")),
+            none.clone(),
+            "",
+            "its own issuer's",
+        ),
+        (plain.clone(), delta.clone(), "", "has a delta"),
+        (
+            plain.clone(),
+            delta.clone(),
+            "certificateHold",
+            "has it on hold",
+        ),
+        (names(&format!("URI:{own}-gone")), none.clone(), "", "404"),
+        (
+            names(&format!("URI:{own}-gone,URI:{own}")),
+            none.clone(),
+            "",
+            "clear",
+        ),
+        (
+            point(&format!("fullname=URI:{ldap},URI:{own}")),
+            scope(&format!("URI:{ldap}")),
+            "",
+            "clear",
+        ),
+        (
+            point(&format!("fullname=dirName:directory,URI:{own}")),
+            scope("dirName:directory"),
+            "",
+            "clear",
+        ),
+        (
+            plain.clone(),
+            scope(&format!("URI:{}", own.to_uppercase())),
+            "",
+            "clear",
+        ),
+        (
+            names(&format!("URI:{own}-gone,URI:{own}")),
+            none,
+            "superseded",
+            "revoked",
+        ),
+        (plain, delta, "superseded", "revoked"),
+    ];
+    bed.create(&web());
+    for (of_leaf, of_list, reason, said) in cases {
+        let leaf = issuer.issue_with(&[HOST], &of_leaf);
+        if !reason.is_empty() {
+            issuer.revoke(leaf.der(), reason);
+        }
+        issuer.serve(issuer.list(&of_list, ""));
+        let checked = offline(&["check", "-f", "-", FLAGS[0], "-o", "json"], leaf.pem());
+        let standing = parse(&checked.stdout)[0]["revocation"].clone();
+        let id = bed.azure.store("web", &leaf.pem());
+        if said == "revoked" {
+            assert_eq!(standing["result"], said, "{of_leaf}");
+            bed.wait_for_event("web", "CertificateRevoked", &id);
+            continue;
+        }
+        wait_eq(|| client.handshake(HOST), Ok(leaf.der().to_vec()));
+        let verified = items(&bed, &["verify", "--address", &traefik.address(), FLAGS[0]]);
+        assert_eq!(verified[0]["revocation"], standing);
+        if said == "clear" {
+            assert_eq!(standing, json!({"result": said}), "{of_leaf}");
+        } else {
+            assert_eq!(standing["result"], "notChecked", "{of_leaf}");
+            assert!(
+                standing["reasons"][0].to_string().contains(said),
+                "{standing}"
+            );
+            bed.wait_for_event("web", "RevocationNotChecked", said);
+        }
+        assert_eq!(bed.health("web"), "Healthy");
+    }
+}
+
+#[test]
+fn a_slow_list_lets_no_revoked_renewal_in() {
+    let (bed, (server, _root, issuer)) = (bed(), authorities());
+    let _operator = bed.operator(&FLAGS[..1]);
+    let (good, _) = upload(&bed, &issuer);
+    bed.create(&web());
+    wait_eq(|| bed.health("web"), "Healthy");
+    let revoked = issuer.issue(&[HOST]);
+    issuer.revoke(revoked.der(), "keyCompromise");
+    let delay = std::time::Duration::from_secs(7);
+    server.set("issuer", Reply::Slow(issuer.list("", "").into(), delay));
+    let id = bed.azure.store("web", &revoked.pem());
+    bed.wait_for_event("web", "CertificateRevoked", &format!("version {id}"));
+    assert!(bed.holds(SECRET, &good));
+    assert!(!bed.has_event("web", "CertificateRotated", ""));
+}

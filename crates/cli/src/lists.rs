@@ -3,14 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use clap::Args;
-use kvtls_core::{
-    api::{Kind, ObjectId},
-    key::Key,
-    settings,
-};
+use kvtls_core::settings;
 use kvtls_io::revocation::{Lists, Subscriptions};
 use kvtls_x509::CertInfo;
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use crate::{Failure, output};
 
@@ -28,6 +25,25 @@ pub(crate) struct RevocationCheck {
     remarked: Mutex<std::collections::HashSet<String>>,
 }
 
+/// Scripts read this as JSON: add fields, but never rename one.
+#[derive(Clone, Serialize)]
+#[serde(tag = "result", rename_all = "camelCase")]
+pub(crate) enum Standing {
+    Revoked,
+    Clear,
+    NotChecked { reasons: Vec<String> },
+}
+
+impl Standing {
+    pub(crate) fn lines(&self) -> Vec<String> {
+        match self {
+            Self::Revoked => vec!["revoked".to_owned()],
+            Self::Clear => vec!["clear".to_owned()],
+            Self::NotChecked { reasons } => reasons.clone(),
+        }
+    }
+}
+
 impl ListFlags {
     pub(crate) fn open(&self) -> Result<RevocationCheck, Failure> {
         let lists =
@@ -42,20 +58,22 @@ impl ListFlags {
 
 impl RevocationCheck {
     /// The chain, marked if it is revoked. What could not be checked is said once, on stderr.
-    pub(crate) async fn of(&self, info: Arc<CertInfo>) -> Arc<CertInfo> {
+    pub(crate) async fn of(&self, info: Arc<CertInfo>) -> (Arc<CertInfo>, Standing) {
         let Some(lists) = &self.lists else {
-            return info;
+            let reasons = vec!["not checked, since --crl-hosts is not given".to_owned()];
+            return (info, Standing::NotChecked { reasons });
         };
-        let nobody = ObjectId {
-            kind: Kind::Ingress,
-            key: Key::new("", ""),
-        };
-        let (info, remarks) = lists.look_up(info, &nobody, &self.subscriptions).await;
-        for remark in remarks {
-            if self.remarked.lock().insert(remark.clone()) {
-                output::remark(&remark);
+        let (info, reasons) = lists.look_up(info, &self.subscriptions).await;
+        for reason in &reasons {
+            if self.remarked.lock().insert(reason.clone()) {
+                output::remark(&format!("Note: {reason}."));
             }
         }
-        info
+        let standing = match info.revocation {
+            Some(_) => Standing::Revoked,
+            None if reasons.is_empty() => Standing::Clear,
+            None => Standing::NotChecked { reasons },
+        };
+        (info, standing)
     }
 }

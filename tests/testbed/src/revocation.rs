@@ -20,6 +20,8 @@ pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 #[derive(Clone)]
 pub enum Reply {
     List(Arc<Vec<u8>>),
+    /// The same, after this long.
+    Slow(Arc<Vec<u8>>, Duration),
     Redirect(String),
     /// It starts like the largest list that is allowed, and never ends.
     Endless,
@@ -102,13 +104,20 @@ impl ListServer {
         };
         let is_known = matches!(&reply, Some(Reply::List(list)) if head.contains(&format!("if-none-match: {}", tag(list))));
         self.requests.lock().push((name.to_owned(), !is_known));
+        if let Some(Reply::Slow(_, delay)) = reply {
+            thread::sleep(delay);
+        }
         match reply {
+            // As some CAs' hosts do.
+            _ if !head.iter().any(|line| line.starts_with("user-agent: ")) => {
+                write!(stream, "HTTP/1.1 403 Forbidden\r\n\r\n")
+            }
             _ if is_known => write!(stream, "HTTP/1.1 304 Not Modified\r\n\r\n"),
             None => write!(stream, "HTTP/1.1 404 Not Found\r\n\r\n"),
             Some(Reply::Redirect(address)) => {
                 write!(stream, "HTTP/1.1 302 Found\r\nlocation: {address}\r\n\r\n")
             }
-            Some(Reply::List(list)) => {
+            Some(Reply::List(list) | Reply::Slow(list, _)) => {
                 write!(
                     stream,
                     "HTTP/1.1 200 OK\r\netag: {}\r\ncontent-length: {}\r\n\r\n",
@@ -146,7 +155,10 @@ impl Authority {
         below.chain = self.sign(
             name,
             key,
-            "basicConstraints=critical,CA:true\nkeyUsage=keyCertSign,cRLSign",
+            &format!(
+                "basicConstraints=critical,CA:true\nkeyUsage=keyCertSign,cRLSign\n{}",
+                self.own_point()
+            ),
             800,
         );
         fs::copy(self.folder.join("new.crt"), below.folder.join("ca.crt")).unwrap();
@@ -156,11 +168,16 @@ impl Authority {
     }
 
     pub fn issue(&self, hosts: &[&str]) -> Leaf {
+        self.issue_with(hosts, &self.own_point())
+    }
+
+    /// `extensions` are lines of OpenSSL's configuration. Without one for it, the leaf names no list.
+    pub fn issue_with(&self, hosts: &[&str], extensions: &str) -> Leaf {
         let names: Vec<_> = hosts.iter().map(|host| format!("DNS:{host}")).collect();
         let chain = self.sign(
             "leaf",
             P256,
-            &format!("subjectAltName={}", names.join(",")),
+            &format!("subjectAltName={}\n{extensions}", names.join(",")),
             90,
         );
         Leaf::of(chain, self.read("new.key"))
@@ -240,11 +257,17 @@ impl Authority {
         }
     }
 
+    fn own_point(&self) -> String {
+        format!(
+            "crlDistributionPoints=URI:{}",
+            self.server.address(&self.name)
+        )
+    }
+
     fn sign(&self, name: &str, key: &str, extensions: &str, days: u32) -> Vec<Vec<u8>> {
-        let point = self.server.address(&self.name);
         fs::write(
             self.folder.join("extensions"),
-            format!("{extensions}\nsubjectKeyIdentifier=hash\ncrlDistributionPoints=URI:{point}\n"),
+            format!("subjectKeyIdentifier=hash\n{extensions}\n"),
         )
         .unwrap();
         self.openssl(&format!(

@@ -95,6 +95,8 @@ pub enum Problem {
     },
     #[error("the certificate in Secret {} {finding}", quoted(secret))]
     Served { secret: String, finding: Finding },
+    #[error("in Secret {}, {remark}", quoted(secret))]
+    RevocationNotChecked { secret: String, remark: String },
     #[error(
         "version {version} of {} {objection}, so the Secret keeps its valid certificate",
         quoted(certificate)
@@ -338,6 +340,7 @@ impl Problem {
                 ..
             } => Reason::IssuerUnavailable,
             Unavailable(_) | WriteRefused { .. } => Reason::CertificateUnavailable,
+            RevocationNotChecked { .. } => Reason::RevocationNotChecked,
             Unusable { .. } => Reason::CertificateInvalid,
             Version(problem) => problem.reason(),
             Custom(problem) => problem.reason(),
@@ -414,6 +417,7 @@ impl Problem {
             Unavailable(problem) => return problem.fix(),
             Unusable { cause, .. } => cause.fix(),
             Served { finding, .. } => finding.fix(),
+            RevocationNotChecked { .. } => "it is served all the same",
             Version(problem) => problem.fix(),
             Custom(problem) => problem.fix(),
             Hosts(problem) => problem.fix(),

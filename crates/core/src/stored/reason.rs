@@ -28,6 +28,7 @@ pub enum Reason {
     CertificateRotated,
     RotationPaused,
     RotationResumed,
+    RevocationNotChecked,
 }
 
 impl fmt::Display for Reason {
@@ -62,6 +63,7 @@ impl Reason {
                 | Self::CertificateRotated
                 | Self::RotationPaused
                 | Self::RotationResumed
+                | Self::RevocationNotChecked
         )
     }
 }

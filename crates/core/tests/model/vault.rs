@@ -209,7 +209,7 @@ impl Vault {
         };
         Answers {
             given: Vec::from_iter(is_revoked.then_some(Answer::Revoked(revocation))),
-            awaited_since: None,
+            ..Answers::default()
         }
     }
 

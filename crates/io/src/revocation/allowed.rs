@@ -19,11 +19,11 @@ impl AllowedHosts {
     }
 
     /// It is judged as the client will dial it, so no spelling of an address can mean two hosts.
-    pub(super) fn first_of(&self, lookup: &Lookup) -> Option<Url> {
+    pub(super) fn addresses_of(&self, lookup: &Lookup) -> impl Iterator<Item = Url> {
         lookup
             .addresses
             .iter()
-            .find_map(|address| self.admit(address))
+            .filter_map(|address| self.admit(address))
     }
 
     fn admit(&self, address: &str) -> Option<Url> {
@@ -33,23 +33,30 @@ impl AllowedHosts {
         (has_no_login && self.0.iter().any(|glob| glob.matches(host))).then_some(url)
     }
 
-    /// One for each certificate of the chain whose lists are all elsewhere.
+    /// One for each certificate of the chain that has no list on these hosts.
     pub fn remarks(&self, info: &CertInfo) -> Vec<String> {
+        if info.lookups.is_empty() {
+            return vec![
+                "whether the certificate is revoked is not checked, since it is its own root"
+                    .to_owned(),
+            ];
+        }
+        let remark = |lookup: &Lookup| {
+            let cause = match &Vec::from_iter(hosts_in(lookup))[..] {
+                [] if lookup.names_a_list => {
+                    "it names no list of its own issuer's on the web, and kvtls reads no other"
+                        .to_owned()
+                }
+                [] => "it names no list".to_owned(),
+                hosts => format!("{} is not in --crl-hosts", listed(hosts, 3)),
+            };
+            not_checked(lookup, &cause)
+        };
         let elsewhere = info
             .lookups
             .iter()
-            .filter(|lookup| self.first_of(lookup).is_none());
-        elsewhere
-            .map(|lookup| {
-                not_checked(
-                    lookup,
-                    &format!(
-                        "{} is not in --crl-hosts",
-                        listed(&Vec::from_iter(hosts_in(lookup)), 3)
-                    ),
-                )
-            })
-            .collect()
+            .filter(|it| self.addresses_of(it).next().is_none());
+        elsewhere.map(|lookup| remark(lookup)).collect()
     }
 }
 
@@ -60,7 +67,7 @@ pub(super) fn not_checked(lookup: &Lookup, cause: &str) -> String {
         .map_or("the certificate".to_owned(), |name| {
             format!("its issuer {}", quoted(name))
         });
-    format!("Whether {whose} is revoked is not checked, since {cause}.")
+    format!("whether {whose} is revoked is not checked, since {cause}")
 }
 
 /// Those that `--crl-hosts` would have to allow for this chain.

@@ -28,6 +28,8 @@ impl Downloader {
     /// `HTTP_PROXY` applies. A redirect could lead to a host that is not allowed.
     pub(super) fn new() -> reqwest::Result<Self> {
         let builder = Client::builder()
+            // Some hosts refuse a request with none.
+            .user_agent(concat!("kvtls/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .pool_max_idle_per_host(0);
         builder

@@ -15,12 +15,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kvtls_core::{api::ObjectId, decide::observed::revocation::Answers, weak_map::WeakMap};
+use kvtls_core::{
+    api::{Kind, ObjectId},
+    decide::observed::revocation::Answers,
+    key::Key,
+    weak_map::WeakMap,
+};
 use kvtls_x509::{
     CertInfo,
     crl::{Answer, ListError, Lookup},
 };
 use parking_lot::Mutex;
+use reqwest::Url;
 
 pub use allowed::{AllowedHosts, hosts_of};
 use download::Downloader;
@@ -51,7 +57,7 @@ struct Shared {
 /// One certificate on one list.
 struct Question {
     lookup: Arc<Lookup>,
-    _source: Arc<Source>,
+    source: Arc<Source>,
     asked_at: Instant,
     state: Mutex<QuestionState>,
 }
@@ -106,63 +112,68 @@ impl Lists {
         asker: &ObjectId,
         subscriptions: &mut Subscriptions,
     ) -> Answers {
-        let mut answers = Answers::default();
+        let mut answers = Answers {
+            unchecked: self.allowed.remarks(info),
+            ..Answers::default()
+        };
         for lookup in &info.lookups {
-            let known = subscriptions
-                .0
-                .iter()
-                .position(|known| known.question.lookup == *lookup);
-            let position = known.or_else(|| {
-                subscriptions.0.push(self.subscribe(lookup, asker)?);
-                Some(subscriptions.0.len() - 1)
-            });
-            let Some(subscription) = position.map(|position| &mut subscriptions.0[position]) else {
-                continue;
-            };
-            subscription.is_wanted = true;
-            let question = &subscription.question;
-            let state = question.state.lock();
-            answers.given.extend(state.answer.clone());
-            if state.outcome.is_none() {
-                answers.awaited_since = answers.awaited_since.max(Some(question.asked_at));
+            let mut cause = None;
+            // The next address is tried only for as long as this one fails.
+            for address in self.allowed.addresses_of(lookup) {
+                let Some(question) = self.question(lookup, address, asker, subscriptions) else {
+                    cause = Some("its namespace names too many lists".to_owned());
+                    break;
+                };
+                let state = question.state.lock();
+                answers.given.extend(state.answer.clone());
+                if state.outcome.is_none() {
+                    answers.awaited_since = answers.awaited_since.max(Some(question.asked_at));
+                }
+                if let Some(Err(error)) = &state.outcome {
+                    cause = Some(format!("its list {error}"));
+                    continue;
+                }
+                let is_partial = matches!(
+                    state.answer,
+                    Some(Answer::NotListed {
+                        is_partial: true,
+                        ..
+                    })
+                );
+                cause = is_partial.then(|| {
+                    "it has a delta or a partial list too, which kvtls does not read".to_owned()
+                });
+                break;
             }
+            answers
+                .unchecked
+                .extend(cause.map(|cause| allowed::not_checked(lookup, &cause)));
         }
         answers
     }
 
-    /// For a command, which can wait: the chain with its revocation, and a remark on each list that was of no use.
+    /// For a command, which can wait: the chain with its revocation, and a remark on each certificate that is not checked.
     pub async fn look_up(
         &self,
         info: Arc<CertInfo>,
-        asker: &ObjectId,
         kept: &Mutex<Subscriptions>,
     ) -> (Arc<CertInfo>, Vec<String>) {
+        let asker = ObjectId {
+            kind: Kind::Ingress,
+            key: Key::new(quota::NO_TENANT, ""),
+        };
         let answers = loop {
-            let answers = self.ask(&info, asker, &mut kept.lock());
+            let answers = self.ask(&info, &asker, &mut kept.lock());
             if answers.awaited_since.is_none() {
                 break answers;
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         };
-        let mut remarks = self.allowed.remarks(&info);
-        for Subscription { question, .. } in kept
-            .lock()
-            .0
-            .iter()
-            .filter(|known| info.lookups.contains(&known.question.lookup))
-        {
-            if let Some(Err(cause)) = &question.state.lock().outcome {
-                remarks.push(allowed::not_checked(
-                    &question.lookup,
-                    &format!("its list {cause}"),
-                ));
-            }
-        }
         let revoked = answers.given.into_iter().find_map(|answer| match answer {
             Answer::Revoked(revocation) => Some(info.revoked(revocation)),
             Answer::NotListed { .. } => None,
         });
-        (revoked.unwrap_or(info), remarks)
+        (revoked.unwrap_or(info), answers.unchecked)
     }
 
     /// For the metric. One that has yet to be read is in neither.
@@ -180,8 +191,21 @@ impl Lists {
         }
     }
 
-    fn subscribe(&self, lookup: &Arc<Lookup>, asker: &ObjectId) -> Option<Subscription> {
-        let address = self.allowed.first_of(lookup)?;
+    /// `None` when the asker's namespace may use no more lists.
+    fn question(
+        &self,
+        lookup: &Arc<Lookup>,
+        address: Url,
+        asker: &ObjectId,
+        subscriptions: &mut Subscriptions,
+    ) -> Option<Arc<Question>> {
+        let is_it = |it: &&mut Subscription| {
+            it.question.lookup == *lookup && it.question.source.address == address
+        };
+        if let Some(known) = subscriptions.0.iter_mut().find(is_it) {
+            known.is_wanted = true;
+            return Some(known.question.clone());
+        }
         let share = self
             .shared
             .quotas
@@ -191,12 +215,13 @@ impl Lists {
         });
         let question = source.question(lookup);
         question.state.lock().askers.insert(asker.clone());
-        Some(Subscription {
-            question,
+        subscriptions.0.push(Subscription {
+            question: question.clone(),
             asker: asker.clone(),
             _share: share,
             is_wanted: true,
-        })
+        });
+        Some(question)
     }
 }
 

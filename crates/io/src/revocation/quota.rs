@@ -15,6 +15,9 @@ const MAX_LISTS: usize = 256;
 /// In each interval.
 const MAX_BYTES: u64 = 512 << 20;
 
+/// Stands for the namespace of a command. That spends only its own user's time, so it has no quota.
+pub(super) const NO_TENANT: &str = "";
+
 pub(super) struct Quotas {
     interval: Duration,
     /// They outlast a namespace's lists, or deleting an object would reset them.
@@ -44,21 +47,22 @@ impl Quotas {
         }
         let lists = shares.entry(namespace.to_owned()).or_default();
         let address = address.to_owned();
-        if lists.get(&address).is_none() && lists.values().len() >= MAX_LISTS {
-            tracing::warn!(
-                namespace,
-                "revocation is not checked for some certificates, since they name more than {MAX_LISTS} lists"
-            );
+        if namespace != NO_TENANT
+            && lists.get(&address).is_none()
+            && lists.values().len() >= MAX_LISTS
+        {
             return None;
         }
         Some(lists.get_or_insert(address, Arc::new(Share)))
     }
 
     pub(super) fn has_bytes_left(&self, namespace: &str) -> bool {
-        self.spent
-            .lock()
-            .get(namespace)
-            .is_none_or(|(since, bytes)| since.elapsed() >= self.interval || *bytes < MAX_BYTES)
+        namespace == NO_TENANT
+            || self
+                .spent
+                .lock()
+                .get(namespace)
+                .is_none_or(|(since, bytes)| since.elapsed() >= self.interval || *bytes < MAX_BYTES)
     }
 
     pub(super) fn charge(&self, namespace: &str, bytes: u64) {
@@ -87,5 +91,7 @@ mod tests {
         assert!(quotas.share("hog", "another").is_some());
         quotas.charge("hog", MAX_BYTES);
         assert!(!quotas.has_bytes_left("hog") && quotas.has_bytes_left("shop"));
+        quotas.charge(NO_TENANT, MAX_BYTES);
+        assert!(quotas.has_bytes_left(NO_TENANT));
     }
 }

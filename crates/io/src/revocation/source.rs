@@ -22,6 +22,7 @@ const LONGEST_BATCH: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Source {
+    pub address: Url,
     questions: WeakMap<Arc<Lookup>, Question>,
     has_a_new_question: Arc<Notify>,
     is_current: Mutex<Option<bool>>,
@@ -45,13 +46,14 @@ impl Source {
             let has_a_new_question = Arc::new(Notify::new());
             let reader = Reader {
                 source: source.clone(),
-                address,
+                address: address.clone(),
                 shared,
                 conditions: HeaderMap::new(),
                 next_update: None,
                 newest: HashMap::new(),
             };
             Self {
+                address,
                 questions: WeakMap::default(),
                 task: tokio::spawn(reader.run(has_a_new_question.clone())).abort_handle(),
                 has_a_new_question,
@@ -65,7 +67,7 @@ impl Source {
             self.has_a_new_question.notify_one();
             Ok::<_, Infallible>(Arc::new(Question {
                 lookup: lookup.clone(),
-                _source: self.clone(),
+                source: self.clone(),
                 asked_at: Instant::now(),
                 state: Mutex::default(),
             }))
@@ -220,8 +222,16 @@ impl Reader {
     fn note(&self, question: &Question, answer: Result<Answer, ListError>) {
         let mut state = question.state.lock();
         let is_news = match (&state.answer, &answer) {
-            (_, Err(_)) => state.outcome.is_none(),
-            (Some(Answer::NotListed { .. }), Ok(Answer::NotListed { .. })) => false,
+            (_, Err(cause)) => state.outcome != Some(Err(cause.clone())),
+            _ if state.outcome != Some(Ok(())) => true,
+            (
+                Some(Answer::NotListed {
+                    is_partial: old, ..
+                }),
+                Ok(Answer::NotListed {
+                    is_partial: new, ..
+                }),
+            ) => old != new,
             (Some(Answer::Revoked(old)), Ok(Answer::Revoked(new))) => !new.is_the_same_as(old),
             _ => true,
         };

@@ -11,9 +11,9 @@ use x509_parser::{
 };
 
 use super::{
-    Answer, ListError, Lookup, Revocation, addresses_of,
+    Answer, ListError, Lookup, PointName, Revocation, names_a_delta, names_of, shortest,
     signature::{self, Signature},
-    significant, stream,
+    stream,
 };
 use crate::{
     name::Name,
@@ -30,6 +30,7 @@ pub struct List {
     issuer: Name,
     signature: Option<Signature>,
     scope: Scope,
+    has_a_delta: bool,
     /// By serial number, the date and the reason.
     entries: HashMap<Vec<u8>, (Timestamp, u8)>,
 }
@@ -44,7 +45,7 @@ pub struct Edition {
 #[derive(Default)]
 struct Scope {
     /// A certificate must name one of these, if there are any.
-    addresses: Option<Vec<String>>,
+    points: Option<Vec<PointName>>,
     is_only_for_leaves: bool,
     is_only_for_cas: bool,
 }
@@ -72,7 +73,7 @@ impl List {
         let entries = list.iter_revoked_certificates().map(|entry| {
             let reason = entry.reason_code().map_or(0, |(_, code)| code.0);
             (
-                significant(entry.raw_serial()).to_vec(),
+                shortest(entry.raw_serial()).to_vec(),
                 (timestamp(entry.revocation_date), reason),
             )
         });
@@ -89,6 +90,7 @@ impl List {
                 &list.signature_value.data,
             ),
             scope: Scope::of(&list)?,
+            has_a_delta: names_a_delta(list.extensions()),
             entries: entries.collect(),
         })
     }
@@ -118,11 +120,16 @@ impl List {
             return Err(ListError::Early(listed));
         }
         let name = lookup.name.clone();
+        let is_partial = self.has_a_delta || lookup.has_more_lists;
         Ok(match self.entries.get(&*lookup.serial) {
             None | Some((_, Revocation::OFF_HOLD)) => Answer::NotListed {
                 name,
                 as_of: listed,
+                is_partial,
             },
+            Some((_, Revocation::ON_HOLD)) if self.has_a_delta => {
+                return Err(ListError::HoldUnsure);
+            }
             Some(&(at, reason)) => Answer::Revoked(Revocation {
                 issuer: name,
                 at,
@@ -163,7 +170,7 @@ impl Scope {
         }
         let name = point.distribution_point.as_ref();
         Ok(Self {
-            addresses: name.map(|_| addresses_of(name).into_iter().map(str::to_owned).collect()),
+            points: name.map(|_| names_of(name).iter().filter_map(PointName::of).collect()),
             is_only_for_leaves: point.only_contains_user_certs,
             is_only_for_cas: point.only_contains_ca_certs,
         })
@@ -175,11 +182,7 @@ impl Scope {
         } else {
             self.is_only_for_cas
         };
-        let is_its_shard = |addresses: &Vec<String>| {
-            addresses
-                .iter()
-                .any(|address| lookup.addresses.contains(address))
-        };
-        !is_for_the_other_kind && self.addresses.as_ref().is_none_or(is_its_shard)
+        let is_its_shard = |points: &Vec<_>| points.iter().any(|it| lookup.points.contains(it));
+        !is_for_the_other_kind && self.points.as_ref().is_none_or(is_its_shard)
     }
 }

@@ -8,12 +8,16 @@ use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
+use x509_parser::{
+    asn1_rs::oid,
+    extensions::{DistributionPointName, GeneralName, ParsedExtension, X509Extension},
+};
 
 pub use list::{Edition, List};
 
 use super::{
     graph::{Graph, Index},
+    name::Name,
     x509::{Der, X509},
 };
 use crate::text::quoted;
@@ -26,13 +30,26 @@ pub const MAX_SIZE: u64 = 128 << 20;
 pub struct Lookup {
     /// Its distribution points that are served over HTTP or HTTPS.
     pub addresses: Box<[String]>,
+    /// It names some list, be it only one that cannot be fetched.
+    pub names_a_list: bool,
+    /// Every name of its distribution points, by which a list can say that it is for this certificate.
+    points: Box<[PointName]>,
+    /// It has a delta list too, or lists for only some reasons.
+    has_more_lists: bool,
     /// Its subject, unless it is the leaf.
     pub name: Option<String>,
-    /// Without leading zeros.
+    /// As DER has it, so that 255 is not taken for -1.
     serial: Box<[u8]>,
     is_ca: bool,
     /// `None` when a private root is neither in the chain nor in the bundle.
     issuer: Option<Der>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum PointName {
+    /// In lower case, since CAs are careless of that.
+    Address(String),
+    Directory(Name),
 }
 
 /// What a list that counts says of one certificate.
@@ -42,6 +59,8 @@ pub enum Answer {
     NotListed {
         name: Option<String>,
         as_of: Timestamp,
+        /// Another list, which kvtls does not read, could have it.
+        is_partial: bool,
     },
 }
 
@@ -71,6 +90,8 @@ pub enum ListError {
     UnknownExtension,
     #[error("is a delta or an indirect list")]
     Indirect,
+    #[error("has it on hold, and has a delta that may have ended that, which kvtls does not read")]
+    HoldUnsure,
     #[error("is for other certificates")]
     OutOfScope,
     #[error("was due to be replaced at {0}")]
@@ -88,29 +109,44 @@ pub enum ListError {
 }
 
 impl Lookup {
-    /// For each certificate on the route that names a list, but for a root.
+    /// For each certificate on the route, but for a root.
     pub(super) fn along(graph: &Graph, route: &[Index]) -> Box<[Arc<Self>]> {
         let below_root = route
             .iter()
             .enumerate()
             .filter(|(_, index)| !graph.nodes[**index].is_self_signed);
-        let lookups = below_root.filter_map(|(position, index)| {
+        let lookups = below_root.map(|(position, index)| {
             let node = &graph.nodes[*index];
-            let addresses = addresses_in(&node.certificate);
             // The root need not be served to be at hand.
             let issuer = route.get(position + 1).or(node.issuers.first());
-            (!addresses.is_empty()).then(|| {
-                Arc::new(Self {
-                    addresses,
-                    name: (position > 0)
-                        .then(|| crate::text::shorten(&node.certificate.subject_text(), 200)),
-                    serial: significant(node.certificate.parsed.raw_serial()).into(),
-                    is_ca: node.certificate.parsed.is_ca(),
-                    issuer: issuer.map(|issuer| graph.certificate(*issuer).der.clone()),
-                })
-            })
+            let issuer = issuer.map(|issuer| graph.certificate(*issuer).der.clone());
+            Arc::new(Self::of(&node.certificate, position == 0, issuer))
         });
         lookups.collect()
+    }
+
+    pub(crate) fn of(certificate: &X509, is_leaf: bool, issuer: Option<Der>) -> Self {
+        let points = certificate
+            .extensions()
+            .filter_map(|extension| match extension {
+                ParsedExtension::CRLDistributionPoints(points) => Some(&points.points),
+                _ => None,
+            });
+        let points = Vec::from_iter(points.flatten());
+        // A list that another CA signs on the issuer's behalf is not followed.
+        let direct = points.iter().filter(|point| point.crl_issuer.is_none());
+        let names = direct.flat_map(|point| names_of(point.distribution_point.as_ref()));
+        Self {
+            addresses: names.clone().filter_map(web_address).take(8).collect(),
+            names_a_list: !points.is_empty(),
+            points: names.filter_map(PointName::of).take(32).collect(),
+            has_more_lists: names_a_delta(certificate.parsed.extensions())
+                || points.iter().any(|point| point.reasons.is_some()),
+            name: (!is_leaf).then(|| crate::text::shorten(&certificate.subject_text(), 200)),
+            serial: shortest(certificate.parsed.raw_serial()).into(),
+            is_ca: certificate.parsed.is_ca(),
+            issuer,
+        }
     }
 
     /// What tells the CA that signs its lists from any other.
@@ -119,42 +155,44 @@ impl Lookup {
     }
 }
 
-/// A list that another CA signs on the issuer's behalf is not followed.
-fn addresses_in(certificate: &X509) -> Box<[String]> {
-    let points = certificate
-        .extensions()
-        .filter_map(|extension| match extension {
-            ParsedExtension::CRLDistributionPoints(points) => Some(&points.points),
+impl PointName {
+    fn of(name: &GeneralName) -> Option<Self> {
+        match name {
+            GeneralName::URI(address) => Some(Self::Address(address.to_ascii_lowercase())),
+            GeneralName::DirectoryName(name) => Some(Self::Directory(Name::of(name))),
             _ => None,
-        });
-    let direct = points.flatten().filter(|point| point.crl_issuer.is_none());
-    let addresses = direct.flat_map(|point| addresses_of(point.distribution_point.as_ref()));
-    let is_web = |address: &&str| {
-        address
-            .split_once("://")
-            .is_some_and(|(scheme, _)| ["http", "https"].contains(&&*scheme.to_ascii_lowercase()))
-    };
-    addresses
-        .filter(is_web)
-        .filter(|address| address.len() <= 2000)
-        .take(8)
-        .map(str::to_owned)
-        .collect()
+        }
+    }
 }
 
-fn addresses_of<'a>(point: Option<&DistributionPointName<'a>>) -> Vec<&'a str> {
-    let Some(DistributionPointName::FullName(names)) = point else {
-        return Vec::new();
-    };
-    let address = |name: &GeneralName<'a>| match name {
-        GeneralName::URI(address) => Some(*address),
-        _ => None,
-    };
-    names.iter().filter_map(address).collect()
+fn names_of<'p, 'a>(point: Option<&'p DistributionPointName<'a>>) -> &'p [GeneralName<'a>] {
+    match point {
+        Some(DistributionPointName::FullName(names)) => names,
+        _ => &[],
+    }
 }
 
-fn significant(serial: &[u8]) -> &[u8] {
-    &serial[serial.iter().take_while(|byte| **byte == 0).count()..]
+fn web_address(name: &GeneralName) -> Option<String> {
+    let GeneralName::URI(address) = name else {
+        return None;
+    };
+    let scheme = address.split_once("://")?.0.to_ascii_lowercase();
+    (["http", "https"].contains(&&*scheme) && address.len() <= 2000).then(|| address.to_string())
+}
+
+/// Whether there is a Freshest CRL extension.
+fn names_a_delta(extensions: &[X509Extension]) -> bool {
+    extensions
+        .iter()
+        .any(|extension| extension.oid == oid!(2.5.29.46))
+}
+
+/// A serial number without the zeros in front that do not give its sign.
+fn shortest(mut serial: &[u8]) -> &[u8] {
+    while let [0, 0..0x80, ..] = serial {
+        serial = &serial[1..];
+    }
+    serial
 }
 
 impl Revocation {

@@ -12,7 +12,7 @@ use x509_parser::{
     prelude::FromDer, revocation_list::RevokedCertificate, x509::AlgorithmIdentifier,
 };
 
-use super::{ListError, MAX_SIZE, signature::Message, significant};
+use super::{ListError, MAX_SIZE, shortest, signature::Message};
 
 const INTEGER: u8 = 0x02;
 const SEQUENCE: u8 = 0x30;
@@ -129,7 +129,7 @@ fn entries(
                 return Err(ListError::UnknownExtension);
             }
         }
-        if wanted.remove(significant(number)) {
+        if wanted.remove(shortest(number)) {
             kept.extend(&entry);
         }
     }
@@ -170,7 +170,7 @@ fn contents(source: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> Result<
 
 fn sequence(contents: &[u8]) -> Vec<u8> {
     let length = contents.len().to_be_bytes();
-    let length = significant(&length);
+    let length = &length[contents.len().leading_zeros() as usize / 8..];
     match contents.len() {
         short @ ..0x80 => [&[SEQUENCE, short as u8], contents].concat(),
         _ => [&[SEQUENCE, 0x80 | length.len() as u8], length, contents].concat(),

@@ -7,6 +7,7 @@ mod formats;
 mod holds;
 mod lists;
 mod oddities;
+mod pkits;
 mod random;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use kvtls_core::{kinds::Filler, problem::ServedInstead, stored::Verdict};
 use kvtls_x509::{CheckResult, Summary};
 use serde::Serialize;
 
-use crate::output;
+use crate::{lists::Standing, output};
 
 /// Scripts read this as JSON: add fields, but never rename one.
 #[derive(Clone, Default, Serialize)]
@@ -31,6 +31,7 @@ pub(super) struct Row {
     pub issuer: Option<String>,
     pub chain: Vec<Summary>,
     pub checks: Vec<CheckResult>,
+    pub revocation: Option<Standing>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]

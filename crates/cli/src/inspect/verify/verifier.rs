@@ -179,10 +179,11 @@ impl Verifier<'_> {
             }
         };
         let now = Timestamp::now();
-        let info = self
+        let (info, standing) = self
             .revocation
             .of(chain.check_for(Usage::Server, &self.instance.trust, now))
             .await;
+        row.revocation = Some(standing);
         row.chain = info.summaries().collect();
         row.checks = info.check_results();
         row.thumbprint = Some(info.thumbprint());

@@ -30,7 +30,7 @@ use zeroize::Zeroizing;
 
 use crate::{
     Exit, Failure,
-    lists::ListFlags,
+    lists::{ListFlags, Standing},
     output::{self, TextFormat, chain},
 };
 use input::Input;
@@ -103,6 +103,7 @@ struct Report {
     trusted: bool,
     chain: Vec<Summary>,
     checks: Vec<CheckResult>,
+    revocation: Option<Standing>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -159,7 +160,8 @@ impl Check {
             Some(path) => Some(
                 revocation
                     .of(check(open(path)?.map_err(|cause| unopened(path, cause))?))
-                    .await,
+                    .await
+                    .0,
             ),
             None => None,
         };
@@ -167,17 +169,17 @@ impl Check {
         let has_key = next
             .as_ref()
             .map_or_else(|cause| *cause != Unusable::NoKey, |input| input.has_key);
-        let next = match next {
-            Ok(input) => Ok(revocation.of(check(input)).await),
-            Err(cause) => Err(cause),
-        };
-        let report = match &next {
-            Ok(next) => Report::of(next, present.as_deref(), &self.host, now),
-            Err(cause) => Report::refusing(*cause),
+        let (next, report) = match next {
+            Ok(input) => {
+                let (next, standing) = revocation.of(check(input)).await;
+                let report = Report::of(&next, standing, present.as_deref(), &self.host, now);
+                (Some(next), report)
+            }
+            Err(cause) => (None, Report::refusing(cause)),
         };
         let report = Report { has_key, ..report };
         output::print(&match self.output {
-            TextFormat::Text => report.text(next.ok(), now),
+            TextFormat::Text => report.text(next, now),
             TextFormat::Json => output::json(&report) + "\n",
         })?;
         Ok(if report.warnings.is_empty() {
@@ -239,7 +241,13 @@ fn unopened(path: &Path, cause: Unusable) -> Failure {
 }
 
 impl Report {
-    fn of(next: &CertInfo, present: Option<&CertInfo>, hosts: &[Host], now: Timestamp) -> Self {
+    fn of(
+        next: &CertInfo,
+        revocation: Standing,
+        present: Option<&CertInfo>,
+        hosts: &[Host],
+        now: Timestamp,
+    ) -> Self {
         let change = |present| Change {
             present,
             next,
@@ -282,6 +290,7 @@ impl Report {
             trusted: next.is_trusted(),
             chain: next.summaries().collect(),
             checks: next.check_results(),
+            revocation: Some(revocation),
         }
     }
 
@@ -322,6 +331,11 @@ impl Report {
             sections.push(("Thumbprint", vec![info.thumbprint()]));
             sections.push(("Chain", chain::certificates(info, now)));
             sections.push(("Checks", chain::checks(info)));
+            sections.extend(
+                self.revocation
+                    .as_ref()
+                    .map(|it| ("Revocation", it.lines())),
+            );
         }
         let warnings = self
             .warnings

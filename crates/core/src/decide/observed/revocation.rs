@@ -1,8 +1,9 @@
 //! Marks the revoked among a Secret's certificates, before the rules on versions look at them.
 //!
-//! It fails open: a list that is missing changes nothing, and a new version waits for one only a few seconds.
+//! It fails open: a list that cannot be had changes no verdict, and is named in an Event.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,12 +19,16 @@ use crate::{
     stored::{Revoked, Versions},
 };
 
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// While hosts have TLS, a new version waits until the read has ended. That has a deadline of its own, below this.
+const WAIT_WITH_TLS: Duration = Duration::from_mins(6);
+const WAIT_WITHOUT_TLS: Duration = Duration::from_secs(5);
 
 /// What the lists have said so far about the certificates of one chain.
 #[derive(Default)]
 pub struct Answers {
     pub given: Vec<Answer>,
+    /// Why, for each that is neither revoked nor clear.
+    pub unchecked: Vec<String>,
     /// Since when one has been outstanding.
     pub awaited_since: Option<Instant>,
 }
@@ -33,6 +38,8 @@ pub struct Answers {
 pub struct Revocations {
     /// What the Secret is to note. `None` leaves that as it is.
     pub(in crate::decide) notes: Option<Revoked>,
+    /// What could not be checked, by the leaf's thumbprint.
+    pub(in crate::decide) unchecked: BTreeMap<String, Vec<String>>,
     /// A version is put aside for this long at most.
     pub(in crate::decide) wait: Option<Duration>,
 }
@@ -45,39 +52,40 @@ pub fn mark(
     now: Now,
     mut ask: impl FnMut(&CertInfo) -> Answers,
 ) {
-    let mut notes = versions.revoked.clone();
+    let in_place = found.in_place().cloned();
+    let serving = in_place.or(found.copy.as_ref().map(|copy| copy.info.clone()));
+    let longest_wait = match serving.as_ref().filter(|info| info.is_valid_at(now.wall)) {
+        Some(info) if now.wall < info.last_hour_from() => WAIT_WITH_TLS,
+        _ if is_replacing => WAIT_WITH_TLS,
+        None if !has_an_alternative(found) => Duration::ZERO,
+        _ => WAIT_WITHOUT_TLS,
+    };
+    let (mut notes, mut unchecked) = (versions.revoked.clone(), BTreeMap::new());
     // Returns what is left of the wait for its lists.
     let mut mark = |info: &mut Arc<CertInfo>, version: Option<&str>| {
         let answers = ask(info);
         let thumbprint = info.thumbprint();
         let revocation = standing(&answers.given, notes.get(&thumbprint));
-        notes.set(thumbprint, version, revocation.clone());
+        notes.set(thumbprint.clone(), version, revocation.clone());
         if let Some(revocation) = revocation {
             *info = info.revoked(revocation);
             return None;
         }
+        unchecked.insert(thumbprint, answers.unchecked);
         let waited = now
             .monotonic
             .saturating_duration_since(answers.awaited_since?);
-        LONGEST_WAIT
+        longest_wait
             .checked_sub(waited)
             .filter(|left| !left.is_zero())
     };
-    let in_place = found.in_place().cloned();
-    let serving = in_place.or(found.copy.as_ref().map(|copy| copy.info.clone()));
-    // A host with no TLS at all waits for nothing.
-    let can_wait = is_replacing
-        || serving
-            .as_ref()
-            .is_some_and(|info| info.is_valid_at(now.wall))
-        || has_an_alternative(found);
     let mut wait = None;
     let mut must_wait = |candidate: &mut Candidate| {
         let left = mark(&mut candidate.info, Some(&candidate.version.id));
         let is_served = serving
             .as_ref()
             .is_some_and(|info| info.has_same_leaf(&candidate.info));
-        let waits = left.is_some() && can_wait && !is_served;
+        let waits = left.is_some() && !is_served;
         if waits {
             wait = wait.max(left);
         }
@@ -100,6 +108,7 @@ pub fn mark(
     }
     found.revocations = Revocations {
         notes: Some(notes),
+        unchecked,
         wait,
     };
 }
@@ -118,7 +127,7 @@ fn standing(answers: &[Answer], noted: Option<&Revocation>) -> Option<Revocation
         Answer::NotListed { .. } => None,
     });
     let has_ended = |noted: &Revocation| {
-        let ends_it = |answer: &Answer| matches!(answer, Answer::NotListed { name, as_of } if *name == noted.issuer && *as_of >= noted.listed);
+        let ends_it = |answer: &Answer| matches!(answer, Answer::NotListed { name, as_of, .. } if *name == noted.issuer && *as_of >= noted.listed);
         noted.is_a_hold() && answers.iter().any(ends_it)
     };
     match (listed, noted) {
@@ -146,6 +155,7 @@ mod tests {
         let not_listed = |name: Option<&str>, as_of| Answer::NotListed {
             name: name.map(str::to_owned),
             as_of: time(as_of),
+            is_partial: false,
         };
         let (for_good, on_hold) = (Some(revoked(1, 5)), Some(revoked(6, 5)));
         let cases = [

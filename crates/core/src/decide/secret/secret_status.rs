@@ -241,8 +241,21 @@ impl VaultSecret<'_> {
             .into_iter()
             .chain(&self.chosen().problems)
             .chain(&self.found.problem);
-        let problems = causes.cloned().chain(self.held()).chain(self.findings());
+        let problems = causes
+            .cloned()
+            .chain(self.held())
+            .chain(self.findings())
+            .chain(self.unchecked_revocation());
         problems.map(|problem| self.slot.about(problem)).collect()
+    }
+
+    fn unchecked_revocation(&self) -> Option<Problem> {
+        let unchecked = Some(&self.found.revocations.unchecked).filter(|it| !it.is_empty())?;
+        let remarks = unchecked.get(&self.certificate()?.thumbprint())?;
+        (!remarks.is_empty()).then(|| Problem::RevocationNotChecked {
+            secret: self.slot.secret.clone(),
+            remark: remarks.join("; "),
+        })
     }
 
     fn held(&self) -> Option<Problem> {
