@@ -16,6 +16,7 @@ use super::{
     stream,
 };
 use crate::{
+    ber::Node,
     name::Name,
     x509::{X509, timestamp},
 };
@@ -149,7 +150,7 @@ impl Scope {
                     return Err(ListError::Indirect);
                 }
                 ParsedExtension::IssuingDistributionPoint(point) => {
-                    scope = Self::from_point(point)?
+                    scope = Self::from_point(point, extension.value)?
                 }
                 ParsedExtension::CRLNumber(_) | ParsedExtension::AuthorityKeyIdentifier(_) => {}
                 ParsedExtension::ParseError { .. } => return Err(ListError::Damaged),
@@ -160,7 +161,7 @@ impl Scope {
         Ok(scope)
     }
 
-    fn from_point(point: &IssuingDistributionPoint) -> Result<Self, ListError> {
+    fn from_point(point: &IssuingDistributionPoint, encoded: &[u8]) -> Result<Self, ListError> {
         if point.indirect_crl {
             return Err(ListError::Indirect);
         }
@@ -168,9 +169,14 @@ impl Scope {
         if point.only_contains_attribute_certs || point.only_some_reasons.is_some() {
             return Err(ListError::OutOfScope);
         }
-        let name = point.distribution_point.as_ref();
+        // The parser passes over a relative name, which narrows the scope all the same.
+        let first = Node::read(encoded)
+            .and_then(|point| point.children())
+            .unwrap_or_default();
+        let has_a_name = first.first().is_some_and(|field| field.encoded[0] == 0xa0);
+        let names = names_of(point.distribution_point.as_ref()).iter();
         Ok(Self {
-            points: name.map(|_| names_of(name).iter().filter_map(PointName::of).collect()),
+            points: has_a_name.then(|| names.filter_map(PointName::of).collect()),
             is_only_for_leaves: point.only_contains_user_certs,
             is_only_for_cas: point.only_contains_ca_certs,
         })

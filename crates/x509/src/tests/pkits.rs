@@ -38,7 +38,7 @@ fn files_in(folder: &Path) -> Vec<(String, Vec<u8>)> {
     paths.map(read).collect()
 }
 
-/// As `revoked`, `clear` or `not checked`, of it or its issuers.
+/// As `revoked`, `clear` or `not checked`, of it or its issuers. A `defective` one fails a check of the chain instead.
 fn standing(
     der: &Der,
     certificates: &[Der],
@@ -57,6 +57,9 @@ fn standing(
     let Some(issuer) = certificates.iter().find(signs_it).filter(|_| depth < 4) else {
         return "not checked";
     };
+    if !X509::parse(issuer).unwrap().parsed.is_ca() {
+        return "defective";
+    }
     if issuer == der {
         return "clear";
     }
