@@ -13,7 +13,7 @@ const BUNDLE: &str = "KeyVaultCABundle";
 fn both(bed: &Bed, flags: &[&str]) -> (Operator, Leaf) {
     let leaf = bed.azure.issue("web", &[HOST]);
     bed.azure.store("roots", &pki::root_pem());
-    let operator = bed.operator(&[&["--custom-resources"], flags].concat());
+    let operator = bed.operator(&[&["--custom-resources", "--leader-elect"], flags].concat());
     bed.create(&vault_certificate("web", "web").with(&["spec", "hosts"], json!([HOST])));
     bed.create(&ca_bundle("roots", &["roots"]));
     wait_eq(

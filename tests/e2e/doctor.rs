@@ -64,7 +64,7 @@ fn it_passes_a_right_installation_and_names_the_cause_and_fix_of_each_broken_one
     let writes = bed.writes();
     let printed = run(&mut in_the_pod(), "").ok();
     assert!(
-        printed.lines().all(|line| line.starts_with("ok")) && printed.lines().count() == 16,
+        printed.lines().all(|line| line.starts_with("ok")) && printed.lines().count() == 17,
         "{printed}"
     );
     assert_eq!(bed.writes(), writes);
@@ -188,4 +188,50 @@ fn it_passes_a_right_installation_and_names_the_cause_and_fix_of_each_broken_one
             .ok()
             .contains("The operator is in a dry run")
     );
+}
+
+#[test]
+fn it_misses_no_right_that_the_chart_grants() {
+    let bed = own_bed();
+    bed.cluster.install_cert_manager();
+    let all_on = values()
+        .with(&["customResources", "enabled"], true)
+        .with(&["serviceAccountIdentities"], true)
+        .with(&["useIngressTls"], "default_off");
+    chart::install(&bed, &all_on).ok();
+    bed.create(&web().of_class("traefik").annotated(ACCOUNT, "reader"));
+    let rights = || {
+        let lines = parse(&bed.cli(&["doctor", "-o", "json"]).stdout).remove(0);
+        let mut lines = lines["items"].as_array().unwrap().iter();
+        lines.find(|line| line["check"] == "rights").unwrap()["message"].to_string()
+    };
+    // The right to all ConfigMaps takes in the rollout record.
+    let roles = [
+        ("ClusterRole", "kvtls"),
+        ("ClusterRole", "kvtls-classes"),
+        ("Role", "kvtls-lease"),
+    ];
+    for (kind, name) in roles {
+        // One rule for each right, so that each can be taken away alone.
+        let mut single = Vec::new();
+        for rule in bed.get(kind, name)["rules"].as_array().unwrap() {
+            for resource in rule["resources"].as_array().unwrap() {
+                let verbs = rule["verbs"].as_array().unwrap().iter();
+                single.extend(verbs.map(|verb| {
+                    rule.clone()
+                        .with(&["resources"], json!([resource]))
+                        .with(&["verbs"], json!([verb]))
+                }));
+            }
+        }
+        for right in &single {
+            let [verb, resource] =
+                ["verbs", "resources"].map(|field| right[field][0].as_str().unwrap());
+            let others = Vec::from_iter(single.iter().filter(|other| *other != right));
+            bed.patch(kind, name, &json!({"rules": others}));
+            let expected = format!("{verb} {resource}");
+            wait_until(&expected, || rights().contains(&expected));
+        }
+        bed.patch(kind, name, &json!({"rules": single}));
+    }
 }

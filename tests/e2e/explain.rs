@@ -76,7 +76,10 @@ fn each_warning_comes_with_what_to_do() {
         "old",
         &Leaf::valid(&["old.example.com"], -80 * DAY, 10 * DAY).pem(),
     );
-    bed.create(&tls_secret("keyvault-secretconflict", &Leaf::new(&[HOST])));
+    bed.create(&tls_secret(
+        "keyvault-secretconflict",
+        &Leaf::new(&["secretconflict.example.com"]),
+    ));
 
     type Spoil = fn(Value) -> Value;
     let cases: [(&str, Spoil); 10] = [
@@ -110,7 +113,11 @@ fn each_warning_comes_with_what_to_do() {
     ];
     bed.create(&web());
     assert_golden("no-operator", bed.cli(&["explain", "ingress/web"]));
-    let operator = bed.operator(&["--access-policy", policy.to_str().unwrap()]);
+    let operator = bed.operator(&[
+        "--leader-elect",
+        "--access-policy",
+        policy.to_str().unwrap(),
+    ]);
     for (reason, spoil) in cases {
         let name = reason.to_lowercase();
         bed.create(&spoil(ingress(&name, &[HOST]).managed("web")));
@@ -222,7 +229,7 @@ fn an_ingress_with_only_a_uri_and_no_tls_is_not_called_well() {
         &json!({"syncUnmanaged": true, "keyvaultDnsSuffix": "vault.test"}),
     )
     .ok();
-    let _operator = bed.operator(&["--sync-unmanaged"]);
+    let _operator = bed.operator(&["--sync-unmanaged", "--leader-elect"]);
     let leaf = bed.azure.issue("web", &[HOST]);
     bed.create(&ingress("web", &[HOST]).annotated(URI, uri("web")));
     bed.wait_for_secret(SECRET, &leaf);

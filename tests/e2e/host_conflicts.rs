@@ -19,7 +19,7 @@ fn a_conflict_is_named_on_both_sides_by_the_operator_explain_and_plan() {
     .ok();
     let other = bed.neighbour();
     let namespaces = format!("--watch-namespaces={},{}", bed.namespace, other.namespace);
-    let (_operator, _) = serving(&bed, &[&namespaces]);
+    let (_operator, _) = serving(&bed, &[&namespaces, "--leader-elect"]);
     bed.azure.issue("rival", &[HOST]);
     other.create(&ingress("split", &[HOST]).managed("web"));
     bed.create(&ingress("borrower", &[HOST]).with_tls(SECRET, &[HOST]));

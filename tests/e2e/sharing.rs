@@ -37,7 +37,7 @@ fn a_shared_secret_rotates_with_one_write_holds_for_every_host_and_goes_with_the
         let second = bed.azure.issue("wildcard", &["*.example.com"]);
         bed.wait_for_secret(SHARED, &second);
         operator.stop();
-        let operator = bed.operator(flags);
+        let operator = bed.operator(&[flags, &["--leader-elect"]].concat());
         operator.settle();
         assert_eq!(bed.writes().len(), writes + 1, "{:?}", bed.writes());
         assert_eq!(

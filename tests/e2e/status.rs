@@ -137,24 +137,26 @@ const STATES: [State; 9] = [
 
 #[test]
 fn the_verdict_the_event_the_metric_a_resource_and_each_command_agree() {
+    // In the shared one, other tests' Secrets would shadow the host.
+    let cluster = Cluster::start();
+    cluster.install_custom_resources();
     for some in STATES.chunks(3) {
         std::thread::scope(|scope| {
             for state in some {
-                scope.spawn(|| assert_all_agree(state));
+                scope.spawn(|| assert_all_agree(state, Bed::new(cluster.clone(), KVTLS)));
             }
         });
     }
 }
 
-fn assert_all_agree(state: &State) {
+fn assert_all_agree(state: &State, bed: Bed) {
     let State {
         verdict,
         rotation,
         words,
         ..
     } = *state;
-    let bed = bed();
-    let (operator, _) = serving(&bed, &["--custom-resources"]);
+    let (operator, _) = serving(&bed, &["--custom-resources", "--leader-elect"]);
     bed.create(&vault_certificate(RESOURCES_SECRET, "web").with(&["spec", "hosts"], json!([HOST])));
     wait_eq(|| bed.ready(RESOURCE, RESOURCES_SECRET), "True");
     (state.bring_about)(&bed);
@@ -238,10 +240,10 @@ fn assert_all_agree(state: &State) {
 
 #[test]
 fn each_certificate_of_one_ingress_has_its_own_state() {
-    let bed = bed();
+    let bed = own_bed();
     let other = "other.example.com";
     bed.azure.issue("other", &[other]);
-    let (operator, _) = serving(&bed, &[]);
+    let (operator, _) = serving(&bed, &["--leader-elect"]);
     let both = json!({"spec": {"rules": rules(&[HOST, other])}})
         .annotated(OVERRIDES, format!("{other}={}", uri("other")));
     bed.patch("Ingress", "web", &both);
@@ -308,7 +310,7 @@ fn an_operator_whose_settings_are_not_its_deployments_is_believed() {
 
 #[test]
 fn the_probes_warning_is_explained_for_as_long_as_it_stands() {
-    let bed = bed();
+    let bed = own_bed();
     let probe = |leaf: &Leaf| format!("--probe={CLASS}={}", servers::tls(leaf, false));
     let wrong = probe(&Leaf::new(&[HOST]));
     let (operator, leaf) = serving(&bed, &[&wrong]);
@@ -323,7 +325,7 @@ fn the_probes_warning_is_explained_for_as_long_as_it_stands() {
     assert_eq!(bed.writes(), writes, "a restart writes nothing");
 
     operator.stop();
-    let _operator = bed.operator(&[&probe(&leaf)]);
+    let _operator = bed.operator(&[&probe(&leaf), "--leader-elect"]);
     wait_eq(|| next_step(&bed, "ingress/web"), ALL_IS_WELL);
 }
 

@@ -80,3 +80,40 @@ pub(crate) async fn fetch(cluster: &Cluster, id: &ObjectId) -> Result<Listed, Fa
         .ok_or_else(|| Failure::other(format!("{id} does not exist; check the name and -n")))?;
     Listed::read(kind, stored).map_err(|error| Failure::other(format!("cannot read {id}: {error}")))
 }
+
+/// A SHA-1, or its start. Windows puts a mark that cannot be seen in front of one that is copied from its dialog.
+pub(crate) fn thumbprint(text: &str) -> Result<String, &'static str> {
+    let is_filler =
+        |character: char| character == ':' || character.is_whitespace() || character == '\u{200e}';
+    let digits = text.replace(is_filler, "").to_ascii_uppercase();
+    let is_sha1 =
+        (8..=40).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    is_sha1
+        .then_some(digits)
+        .ok_or("write 8 to 40 hex digits of a SHA-1, as kvtls certificates --all shows them")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::thumbprint;
+
+    #[test]
+    fn a_thumbprint_is_read_however_it_is_pasted() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let bytes: Vec<_> = (0..20).map(|_| format!("{:02X}", random.u8(..))).collect();
+            let pasted = bytes.join(["", ":", " ", " : "][random.usize(..4)]);
+            let pasted = if random.bool() {
+                format!("\u{200e}{}\n", pasted.to_lowercase())
+            } else {
+                pasted
+            };
+            assert_eq!(thumbprint(&pasted), Ok(bytes.concat()));
+            assert!(
+                thumbprint(&bytes[..3].concat()).is_err()
+                    && thumbprint(&bytes[..4].concat()).is_ok()
+            );
+            assert!(thumbprint(&(bytes[1..].concat() + "é")).is_err());
+        }
+    }
+}

@@ -68,12 +68,19 @@ impl Status {
             listing.print_the_next_command()?;
             return Ok(ExitCode::SUCCESS);
         }
-        let mut changes = self.changes(&view).await;
+        let (mut changes, mut remarks) = (self.changes(&view).await, listing.remarks);
         loop {
             let _ = timeout(LOOK_AGAIN, changes.next()).await;
             sleep(SETTLE).await;
             while changes.next().now_or_never().flatten().is_some() {}
             let listing = self.gather(&named, &view).await?;
+            let is_new = |remark: &&String| !remarks.contains(remark);
+            listing
+                .remarks
+                .iter()
+                .filter(is_new)
+                .for_each(|it| output::remark(it));
+            remarks = listing.remarks.clone();
             let next = by_object::rows(&listing);
             let [before, now] = [&rows, &next]
                 .map(|rows| HashMap::<_, _>::from_iter(rows.iter().map(|row| (row.id(), row))));

@@ -7,9 +7,11 @@ use k8s_openapi::api::{
     core::v1::{Container, EnvVar, PodSpec},
 };
 use kube::{ResourceExt, api::ListParams};
-use kvtls_core::key::Key;
+use kvtls_core::{key::Key, settings::Settings};
 use kvtls_io::cluster::{ApiError, Cluster};
 
+/// Of the Lease, and of the namespace that the docs install into.
+pub(crate) const DEFAULT_NAME: &str = "kvtls";
 const SELECTOR: &str = "app.kubernetes.io/name=kvtls";
 
 pub(crate) struct Deployments {
@@ -46,7 +48,7 @@ impl Deployments {
         if given.is_empty() && !deployments.add(cluster, "").await? {
             // Narrow rights may still cover the namespace at hand, or the one that the docs install into.
             let why_none = deployments.why_none.clone();
-            for namespace in [cluster.default_namespace(), "kvtls"] {
+            for namespace in [cluster.default_namespace(), DEFAULT_NAME] {
                 if deployments.found.is_empty() {
                     deployments.add(cluster, namespace).await?;
                 }
@@ -119,6 +121,11 @@ impl Deployed {
         let is_hidden =
             |variable: &EnvVar| flag_for(variable).is_some() && variable.value_from.is_some();
         self.has_env_from() || self.variables().any(is_hidden)
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings, String> {
+        let first_line = |error: clap::Error| error.to_string().lines().take(1).collect();
+        Settings::from_flags(&self.flags()).map_err(first_line)
     }
 
     /// The arguments after `run`, and each setting's variable that no argument overrides.

@@ -1,6 +1,6 @@
 //! The operator's settings as its Deployment has them, for `explain`, and for objects on which it has recorded nothing.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use kube::api::ListParams;
 use kvtls_core::{
@@ -41,7 +41,6 @@ pub(crate) struct Instance {
     /// Where the settings came from.
     pub origin: String,
     pub is_assumed: bool,
-    pub is_stopped: bool,
 }
 
 pub(crate) struct Planned<'a> {
@@ -96,8 +95,8 @@ impl Installed {
         }
         if installed.instances.is_empty() {
             let origin = format!("not seen, since {why_none}");
-            let planner =
-                planner_for(&["--custom-resources".to_owned()]).map_err(Failure::other)?;
+            let settings = Settings::from_flags(&["--custom-resources"]).map_err(Failure::other)?;
+            let planner = Planner::new(settings).map_err(Failure::other)?;
             installed.instances.push(Instance {
                 planner,
                 deployment: None,
@@ -106,7 +105,6 @@ impl Installed {
                 trust: Trust::default(),
                 origin,
                 is_assumed: true,
-                is_stopped: false,
             });
         }
         Ok(installed)
@@ -199,7 +197,7 @@ impl Installed {
             .container
             .as_ref()
             .ok_or("no container is named kvtls")?;
-        let planner = planner_for(&deployment.flags())?;
+        let planner = Planner::new(deployment.settings()?).map_err(|error| error.to_string())?;
         if deployment.has_hidden_settings() {
             self.unseen.push(format!(
                 "any setting that Deployment {} takes from a ConfigMap or Secret",
@@ -218,7 +216,6 @@ impl Installed {
             .flatten()
             .cloned()
             .collect();
-        let is_stopped = deployment.status.ready_replicas.unwrap_or_default() == 0;
         Ok(Instance {
             planner,
             deployment: Some(deployment.clone()),
@@ -227,7 +224,6 @@ impl Installed {
             trust: trust.unwrap_or_default().unwrap_or_default(),
             origin: format!("from Deployment {}", deployment.key),
             is_assumed: false,
-            is_stopped,
         })
     }
 
@@ -267,27 +263,29 @@ impl Installed {
         value
     }
 
-    /// The names of the classes that objects of this kind can have, unless RBAC hides them.
+    /// The classes that objects of this kind can have, each with its controller, unless RBAC hides them.
     pub(crate) async fn existing_classes(
         &self,
         kind: Kind,
         cluster: &Cluster,
-    ) -> Result<Option<Vec<String>>, Failure> {
+    ) -> Result<Option<BTreeMap<String, String>>, Failure> {
         if kind == Kind::Ingress {
-            return Ok(self.sees_classes.then(|| {
-                self.classes
-                    .iter()
-                    .map(|class| class.name.clone())
-                    .collect()
-            }));
+            let classes = self
+                .classes
+                .iter()
+                .map(|it| (it.name.clone(), it.controller.clone()));
+            return Ok(self.sees_classes.then(|| classes.collect()));
         }
-        let mut names = Vec::new();
-        let note = |class: Untyped| names.push(class.metadata.name);
+        let mut classes = BTreeMap::new();
+        let note = |class: Untyped| {
+            let controller = class.spec["controllerName"].as_str().unwrap_or_default();
+            classes.insert(class.metadata.name, controller.to_owned());
+        };
         match cluster
             .list(ApiType::GatewayClass, "", ListParams::default(), note)
             .await
         {
-            Ok(()) => Ok(Some(names)),
+            Ok(()) => Ok(Some(classes)),
             Err(error) => Ok(error.forbidden_or_fatal().map(|_| None)?),
         }
     }
@@ -301,16 +299,4 @@ fn disagreement(report: &Report, plan: Option<&Plan>) -> Option<String> {
         Some(_) if report.health.verdict == Verdict::Degraded => None,
         Some(plan) => plan.problems.first().map(ToString::to_string),
     }
-}
-
-fn planner_for(flags: &[String]) -> Result<Planner, String> {
-    let settings = Settings::from_flags(flags).map_err(|error| {
-        error
-            .to_string()
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .to_owned()
-    })?;
-    Planner::new(settings).map_err(|error| error.to_string())
 }

@@ -3,3 +3,4 @@
 pub(crate) mod deployments;
 pub(crate) mod inferred;
 pub(crate) mod installed;
+pub(crate) mod leader;

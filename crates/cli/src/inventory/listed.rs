@@ -5,10 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use kvtls_core::{
     annotations,
     api::{Kind, Untyped},
+    key::Key,
     kinds::{Object, misspelt_keys},
+    naming,
     plan::{Plan, Scope},
     source::Address,
     status::Report,
+    stored::{Health, Verdict},
+    text::quoted,
 };
 
 use super::{VaultSecret, View, addresses};
@@ -87,6 +91,34 @@ impl Listed {
         } else {
             self.report()
         }
+    }
+
+    /// Sets a verdict aside that what has just been read shows to be wrong. `fault` continues "Secret X …".
+    pub(crate) fn overrule(&mut self, secret: &str, fault: &str) {
+        if let Management::Recorded(report) = &mut self.management
+            && report.health.verdict == Verdict::Healthy
+        {
+            let message = format!(
+                "Secret {} {fault}, although Healthy was recorded: check that an operator is at work",
+                quoted(secret)
+            );
+            let report = Arc::make_mut(report);
+            (report.health, report.is_partial) = (Health::new(Verdict::Degraded, &message), true);
+        }
+    }
+
+    /// The Secrets that it serves, and that its verdict speaks for.
+    pub(crate) fn own_secrets(&self) -> Vec<Key> {
+        let object = &self.object;
+        let is_own = |key: &Key| {
+            object.id.kind.is_custom()
+                || object.could_have_generated(key.name())
+                || object.named_secret().as_ref() == Some(key)
+        };
+        let secrets = object.tls_secrets().into_iter();
+        secrets
+            .filter(|key| naming::is_valid(key.name()) && is_own(key))
+            .collect()
     }
 
     pub(crate) fn is_managed(&self) -> bool {

@@ -9,10 +9,11 @@ mod listed;
 mod secret;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use kube::{api::ListParams, core::Selector};
 use kvtls_core::{
     api::{ApiType, Guarded, Kind, ObjectId, Untyped},
@@ -22,7 +23,10 @@ use kvtls_core::{
 use kvtls_io::cluster::Cluster;
 use tokio::sync::OnceCell;
 
-use crate::{Connection, Failure, installation::installed::Installed};
+use crate::{
+    Connection, Failure,
+    installation::{installed::Installed, leader::Presence},
+};
 use gaps::Gaps;
 pub(crate) use hosts::Hosts;
 pub(crate) use listed::{Listed, Management};
@@ -48,6 +52,8 @@ pub(crate) enum Reach<'a> {
 pub(crate) struct Inventory {
     pub objects: BTreeMap<ObjectId, Listed>,
     pub secrets: BTreeMap<Key, VaultSecret>,
+    /// The other Secrets with our label, which are those of issuers.
+    issued: HashSet<Key>,
     pub certificates: HashMap<Key, Arc<CertManagerCertificate>>,
     pub gaps: Gaps,
 }
@@ -81,6 +87,10 @@ impl View {
         self.installed
             .get_or_try_init(|| Installed::find(&self.cluster, &self.operator_namespaces))
             .await
+    }
+
+    pub(crate) async fn presence(&self) -> Result<Presence, Failure> {
+        Ok(Presence::find(&self.cluster, &self.operator_namespaces).await?)
     }
 
     /// What could not be seen of the installation, if that was looked at.
@@ -129,6 +139,8 @@ impl View {
         let mut note = |stored: Untyped| {
             if let Some(secret) = VaultSecret::read(&stored.metadata, &found.objects) {
                 found.secrets.insert(secret.key.clone(), secret);
+            } else {
+                found.issued.insert(stored.metadata.key());
             }
         };
         let list = async |api_type, namespace: &str| {
@@ -164,6 +176,27 @@ impl Inventory {
                 None => self.gaps.hides(ApiType::Managed(user.kind)),
             });
             secret.is_looked_after = is_looked_after;
+        }
+    }
+
+    /// The record is only as fresh as the operator, and a restore brings it back without the Secrets.
+    pub(crate) async fn overrule_the_record(&mut self, cluster: &Cluster) {
+        let now = Timestamp::now();
+        let judged = self.objects.values_mut().filter(|it| it.report().is_some());
+        for listed in judged.filter(|_| !self.gaps.hides(ApiType::Secret)) {
+            for key in listed.own_secrets() {
+                match self.secrets.get(&key) {
+                    Some(secret) if secret.expires.is_some_and(|time| time < now) => {
+                        listed.overrule(key.name(), "has expired")
+                    }
+                    None if self.issued.contains(&key) => {}
+                    // The list has only those with our label.
+                    None if matches!(cluster.exists(ApiType::Secret, &key).await, Ok(false)) => {
+                        listed.overrule(key.name(), "does not exist")
+                    }
+                    _ => {}
+                }
+            }
         }
     }
 

@@ -57,3 +57,17 @@ pub(crate) fn checks(info: &CertInfo) -> Vec<String> {
         .chain([format!("passed {}", passed.join(", "))])
         .collect()
 }
+
+/// A sound chain takes one line, and any other is shown whole.
+pub(crate) fn in_brief(info: &CertInfo, now: Timestamp) -> Vec<String> {
+    match info.summaries().next() {
+        Some(leaf) if info.defects.is_empty() && info.doubt.is_none() => {
+            vec![format!(
+                "It is issued by {}, passes every check, and {}.",
+                quoted(&leaf.issuer),
+                info.root
+            )]
+        }
+        _ => [certificates(info, now), checks(info)].concat(),
+    }
+}

@@ -28,6 +28,7 @@ const SPARE: [&str; 12] = [
 ];
 /// With less room than this beside its row, a message goes below.
 const NARROWEST_MESSAGE: usize = 50;
+const SHORT_MESSAGE: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Format {
@@ -128,8 +129,11 @@ impl Layout {
         let width = self.width.unwrap_or(usize::MAX);
         let mut hidden = Vec::from_iter((!self.has_namespaces).then_some("NAMESPACE"));
         let mut lines = aligned(&rows, &hidden);
+        // Short messages are worth a column, and long ones go below.
+        let longest = messages.iter().map(|it| display_width(it)).max();
+        let beside = longest.filter(|it| *it <= SHORT_MESSAGE).unwrap_or(0);
         for heading in SPARE {
-            if display_width(&lines[0]) > width.saturating_add(2) {
+            if display_width(&lines[0]) + beside > width {
                 hidden.push(heading);
                 lines = aligned(&rows, &hidden);
             }

@@ -12,11 +12,10 @@ use kvtls_io::cluster::{ApiError, Cluster, Receipt, Write};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    installation::deployments::{Deployed, Deployments},
+    installation::deployments::{DEFAULT_NAME, Deployed, Deployments},
     inventory::View,
 };
 
-const DEFAULT_LEASE: &str = "kvtls";
 /// The operator writes to it too, and so may other people.
 const ATTEMPTS: usize = 10;
 const POLL: Duration = Duration::from_millis(250);
@@ -32,7 +31,7 @@ pub(super) async fn locate(view: &View) -> Result<BTreeSet<Key>, String> {
     let mut records: BTreeSet<_> = found.iter().map(record_of).collect();
     for namespace in given {
         if records.iter().all(|record| record.namespace() != namespace) {
-            records.insert(Key::new(namespace, &RolloutRecord::name(DEFAULT_LEASE)));
+            records.insert(Key::new(namespace, &RolloutRecord::name(DEFAULT_NAME)));
         }
     }
     match found.len() {
@@ -64,7 +63,7 @@ fn record_of(deployment: &Deployed) -> Key {
         .and_then(|_| words.next());
     let lease = lease
         .filter(|lease| kvtls_core::naming::is_valid(lease))
-        .unwrap_or(DEFAULT_LEASE);
+        .unwrap_or(DEFAULT_NAME);
     deployment.key.sibling(&RolloutRecord::name(lease))
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use jiff::Timestamp;
-use kvtls_x509::{CertInfo, Chain, Digest, Unusable, Version};
+use kvtls_x509::{CertInfo, Chain, Digest, Trust, Unusable, Usage, Version};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
@@ -153,6 +153,13 @@ impl UnopenedSecret {
 }
 
 impl Secret {
+    /// For a command: its chain as the checks judge it, with any revocation that the operator has noted.
+    pub fn check(&self, usage: Usage, trust: &Trust, now: Timestamp) -> Option<Arc<CertInfo>> {
+        let info = self.chain.as_ref()?.check_for(usage, trust, now);
+        let revocation = self.versions.revoked.get(&info.thumbprint());
+        Some(revocation.map_or(info.clone(), |it| info.revoked(it.clone())))
+    }
+
     /// A strategic merge patch that ties it to `owner`, beside any owner that it has.
     pub fn link(&self, owner: &Object) -> Value {
         let revision = self.ownership.revision.to_string();

@@ -15,7 +15,7 @@ use serde::Serialize;
 use crate::{
     Connection, Exit, Failure,
     installation::installed::{Installed, Instance},
-    inventory::View,
+    inventory::{Inventory, View},
     output::{self, TextFormat},
 };
 
@@ -61,6 +61,7 @@ enum Finding {
 struct Checkup<'a> {
     cluster: &'a Cluster,
     installed: &'a Installed,
+    inventories: &'a [Inventory],
     instance: &'a Instance,
     deployment: &'a crate::installation::deployments::Deployed,
     settings: &'a Settings,
@@ -98,6 +99,11 @@ impl Doctor {
     pub(crate) async fn execute(self, connection: &Connection) -> Exit {
         let view = View::open(connection).await?;
         let installed = view.installed().await?;
+        let is_seen = !installed.instances[0].is_assumed;
+        let inventories = match is_seen {
+            true => objects::inventories(&view, installed).await?,
+            false => Vec::new(),
+        };
         let mut lines = Vec::new();
         for instance in &installed.instances {
             let Some(deployment) = &instance.deployment else {
@@ -107,14 +113,16 @@ impl Doctor {
             let checkup = Checkup {
                 cluster: &view.cluster,
                 installed,
+                inventories: &inventories,
                 instance,
                 deployment,
                 settings: &instance.planner.settings,
             };
             lines.extend(checkup.examine().await?);
         }
-        if !installed.instances[0].is_assumed {
-            lines.push(objects::check(&view, installed).await?.of("objects"));
+        if is_seen {
+            lines.push(objects::check(&inventories, installed).of("objects"));
+            lines.push(objects::shadows(&inventories, &view).await?.of("shadows"));
         }
         for uri in &self.uri {
             let cluster = connection.open().await?;

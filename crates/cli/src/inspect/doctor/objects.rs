@@ -3,13 +3,20 @@
 use kvtls_core::{
     api::{ApiType, Kind},
     kinds::ClassRef,
-    stored::Reason,
+    stored::{Reason, Verdict},
 };
 
 use super::{Failure, Finding, Installed, View};
-use crate::inventory::Reach;
+use crate::{
+    inspect::survey::shadows,
+    inventory::{Inventory, Reach},
+};
 
-pub(super) async fn check(view: &View, installed: &Installed) -> Result<Finding, Failure> {
+/// Those that can be seen.
+pub(super) async fn inventories(
+    view: &View,
+    installed: &Installed,
+) -> Result<Vec<Inventory>, Failure> {
     let ingresses = ApiType::Managed(Kind::Ingress);
     let mut inventories = vec![view.inventory(Reach::Namespace("")).await?];
     // The operator's own rights may reach no further than the namespaces that it watches.
@@ -23,22 +30,45 @@ pub(super) async fn check(view: &View, installed: &Installed) -> Result<Finding,
             inventories.push(view.inventory(Reach::Namespace(namespace)).await?);
         }
     }
-    if inventories
-        .iter()
-        .all(|inventory| inventory.gaps.hides(ingresses))
-    {
-        return Ok(Finding::hidden("Ingresses"));
+    inventories.retain(|inventory| !inventory.gaps.hides(ingresses));
+    Ok(inventories)
+}
+
+pub(super) async fn shadows(inventories: &[Inventory], view: &View) -> Result<Finding, Failure> {
+    let mut found = Vec::new();
+    for inventory in inventories {
+        found.extend(shadows::find(inventory, |_| true, None, view).await?);
     }
-    let (mut count, mut faults) = (0, Vec::new());
-    for inventory in &inventories {
+    let is_blind =
+        inventories.is_empty() || inventories.iter().any(|it| it.gaps.hides(ApiType::Secret));
+    Ok(match found.first() {
+        Some(shadow) => Finding::failed(shadow.to_string(), shadows::FIX),
+        None if is_blind => Finding::hidden("Secrets"),
+        None => Finding::ok("no other Secret that can be read covers a managed host"),
+    })
+}
+
+pub(super) fn check(inventories: &[Inventory], installed: &Installed) -> Finding {
+    if inventories.is_empty() {
+        return Finding::hidden("Ingresses");
+    }
+    let (mut count, mut degraded, mut faults) = (0, 0, Vec::new());
+    for inventory in inventories {
         for listed in inventory.objects.values() {
             let object = &listed.object;
             if !object.has_opted_in() || object.class == ClassRef::AcmeSolver {
                 continue;
             }
             count += 1;
-            let parent = object.parent().and_then(|id| inventory.object(&id));
-            let fault = match installed.plan(listed, parent.as_deref(), true).plan {
+            degraded += usize::from(
+                listed
+                    .report()
+                    .is_some_and(|it| it.health.verdict == Verdict::Degraded),
+            );
+            let fault = match installed
+                .plan(listed, inventory.parent_of(object), true)
+                .plan
+            {
                 None => Some((
                     "it is not watched".to_owned(),
                     "widen the chart's watchNamespaces or labelSelector".into(),
@@ -56,7 +86,10 @@ pub(super) async fn check(view: &View, installed: &Installed) -> Result<Finding,
             faults.extend(fault.map(|fault| (&object.id, fault)));
         }
     }
-    Ok(match faults.first() {
+    match faults.first() {
+        None if degraded > 0 => Finding::ok(format!(
+            "{count} opted in, and none is left out, but {degraded} Degraded: see kvtls status -A"
+        )),
         None => Finding::ok(format!("{count} opted in, and none is left out")),
         Some((id, (cause, fix))) => Finding::failed(
             format!(
@@ -65,5 +98,5 @@ pub(super) async fn check(view: &View, installed: &Installed) -> Result<Finding,
             ),
             fix.as_ref(),
         ),
-    })
+    }
 }

@@ -1,13 +1,7 @@
 //! Whether the operator runs and leads, and which version it is.
 
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::Lease;
-
 use super::{Checkup, Failure, Finding, Installed, Instance};
-use crate::{installation::deployments::Deployed, output};
-
-/// Our clock is not the leader's.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
+use crate::installation::{deployments::Deployed, leader::Presence};
 
 pub(super) fn absent(installed: &Installed, assumed: &Instance) -> Finding {
     if !installed.sees_deployments {
@@ -48,35 +42,13 @@ impl Checkup<'_> {
     }
 
     pub(super) async fn leads(&self) -> Result<Finding, Failure> {
-        if !self.settings.leader_elect || self.settings.dry_run {
-            return Ok(Finding::ok("it holds no election"));
-        }
-        let key = self.deployment.key.sibling(&self.settings.lease_name);
-        let leases = self.cluster.typed::<Lease>(key.namespace());
-        let lease = match self.cluster.call(leases.get_opt(key.name())).await {
-            Ok(lease) => lease.and_then(|lease| lease.spec).unwrap_or_default(),
-            Err(error) => {
-                return Ok(error
-                    .forbidden_or_fatal()
-                    .map(|_| Finding::hidden("its Lease"))?);
-            }
-        };
-        let holder = lease.holder_identity.filter(|holder| !holder.is_empty());
-        let renewed = lease.renew_time.map(|time| time.0);
-        let now = Timestamp::now();
-        let fix = "read the operator's log, which says what it is waiting for";
-        Ok(match holder.zip(renewed) {
-            None => Finding::failed(format!("no replica holds Lease {key}"), fix),
-            Some((_, renewed)) if renewed < now - self.settings.lease_duration - CLOCK_SKEW => {
-                Finding::failed(
-                    format!(
-                        "Lease {key} was last renewed {}",
-                        output::relative(renewed, now)
-                    ),
-                    fix,
-                )
-            }
-            Some((holder, _)) => Finding::ok(format!("{holder} leads")),
+        Ok(match Presence::of(self.deployment, self.cluster).await? {
+            Presence::AtWork(how) => Finding::ok(how),
+            Presence::Hidden => Finding::hidden("its Lease"),
+            Presence::Absent(cause) => Finding::failed(
+                cause,
+                "read the operator's log, which says what it is waiting for",
+            ),
         })
     }
 

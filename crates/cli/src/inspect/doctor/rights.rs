@@ -1,14 +1,17 @@
 //! Whether RBAC gives the operator what its settings need. The API server is asked, and stores nothing.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
 };
 use kube::{Api, api::PostParams};
 use kvtls_core::{
-    api::ApiType,
+    api::{ApiType, Kind},
     key::Key,
     settings::{Settings, UseIngressTls},
+    stored::RolloutRecord,
     text::listed,
 };
 use kvtls_io::cluster::ApiError;
@@ -23,62 +26,106 @@ const OWN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 struct Right {
     verb: &'static str,
     api_type: ApiType,
+    subresource: &'static str,
     /// An empty namespace or name stands for all of them.
     key: Key,
 }
 
-fn needed(settings: &Settings, home: &str) -> Vec<Right> {
-    let mut in_each = Vec::from_iter(settings.kinds().map(|kind| (ApiType::Managed(kind), EDIT)));
-    let optional = [
-        (true, ApiType::Event, &["create"][..]),
-        (settings.secret_sync, ApiType::Secret, OWN),
-        (settings.custom_resources, ApiType::ConfigMap, OWN),
-        (
-            settings.use_ingress_tls != UseIngressTls::Disabled,
-            ApiType::Certificate,
-            OWN,
-        ),
-        (
-            settings.service_account_identities,
-            ApiType::ServiceAccount,
-            READ,
-        ),
-    ];
-    in_each.extend(
-        optional
-            .iter()
-            .filter(|(is_on, ..)| *is_on)
-            .map(|(_, api_type, verbs)| (*api_type, *verbs)),
-    );
-
-    let mut groups = vec![(ApiType::IngressClass, READ, Key::new("", ""))];
-    for namespace in settings.namespaces() {
-        groups.extend(
-            in_each
-                .iter()
-                .map(|(api_type, verbs)| (*api_type, *verbs, Key::new(namespace, ""))),
-        );
-    }
-    if settings.leader_elect && !settings.dry_run {
-        groups.push((ApiType::Lease, EDIT, Key::new(home, &settings.lease_name)));
-    }
-    if settings.secret_sync {
-        groups.push((
-            ApiType::ConfigMap,
-            &["get", "list", "watch", "create", "patch"],
-            Key::new(home, &format!("{}-rollout", settings.lease_name)),
-        ));
-    }
-    let rights = groups.into_iter().flat_map(|(api_type, verbs, key)| {
-        verbs.iter().map(move |verb| Right {
+/// All that the chart grants. It may limit tokens by name, so those are asked about for the `accounts` in use.
+fn needed(settings: &Settings, home: &str, accounts: &BTreeSet<Key>) -> Vec<Right> {
+    let mut rights = Vec::new();
+    let mut need = |is_on: bool, api_type, subresource, verbs: &[&'static str], key: &Key| {
+        let is_used =
+            |verb: &&&str| is_on && (!settings.dry_run || ["get", "list", "watch"].contains(verb));
+        let right = |&verb| Right {
             verb,
             api_type,
+            subresource,
             key: key.clone(),
-        })
-    });
+        };
+        rights.extend(verbs.iter().filter(is_used).map(right));
+    };
+    need(true, ApiType::IngressClass, "", READ, &Key::new("", ""));
+    let (syncs, has_resources) = (settings.secret_sync, settings.custom_resources);
+    let issues = settings.use_ingress_tls != UseIngressTls::Disabled;
+    for all in settings
+        .namespaces()
+        .map(|namespace| Key::new(namespace, ""))
+    {
+        for kind in Kind::ALL {
+            let (api_type, is_watched) = (
+                ApiType::Managed(kind),
+                settings.kinds().any(|it| it == kind),
+            );
+            need(is_watched, api_type, "", EDIT, &all);
+            need(
+                is_watched && kind.is_custom(),
+                api_type,
+                "status",
+                &["patch"],
+                &all,
+            );
+            need(
+                !is_watched && !kind.is_custom(),
+                api_type,
+                "",
+                &["list"],
+                &all,
+            );
+        }
+        need(true, ApiType::Event, "", &["create"], &all);
+        need(syncs, ApiType::Secret, "", OWN, &all);
+        need(
+            !syncs && (settings.safe_cutover || issues),
+            ApiType::Secret,
+            "",
+            &["get"],
+            &all,
+        );
+        need(issues, ApiType::Certificate, "", OWN, &all);
+        need(has_resources, ApiType::ConfigMap, "", OWN, &all);
+        need(
+            has_resources,
+            ApiType::BackendTlsPolicy,
+            "",
+            &["list"],
+            &all,
+        );
+        need(
+            settings.service_account_identities,
+            ApiType::ServiceAccount,
+            "",
+            READ,
+            &all,
+        );
+    }
+    for account in accounts {
+        need(
+            settings.service_account_identities,
+            ApiType::ServiceAccount,
+            "token",
+            &["create"],
+            account,
+        );
+    }
+    let elects = settings.leader_elect && !settings.dry_run;
+    need(
+        elects,
+        ApiType::Lease,
+        "",
+        EDIT,
+        &Key::new(home, &settings.lease_name),
+    );
+    need(elects, ApiType::Lease, "", &["create"], &Key::new(home, ""));
+    let record = Key::new(home, &RolloutRecord::name(&settings.lease_name));
+    need(
+        syncs,
+        ApiType::ConfigMap,
+        "",
+        &["get", "list", "watch", "create", "patch"],
+        &record,
+    );
     rights
-        .filter(|right| !settings.dry_run || ["get", "list", "watch"].contains(&right.verb))
-        .collect()
 }
 
 impl Checkup<'_> {
@@ -89,7 +136,16 @@ impl Checkup<'_> {
             self.service_account()
         );
         let is_us = self.cluster.user_name().await.as_ref() == Some(&user);
-        let rights = needed(self.settings, self.namespace());
+        let objects = self.inventories.iter().flat_map(|it| it.objects.values());
+        let ours = objects.filter(|it| {
+            it.is_managed()
+                && self
+                    .settings
+                    .watches(it.object.id.key.namespace(), &it.labels)
+        });
+        let accounts =
+            ours.filter_map(|it| Some(it.object.id.key.sibling(it.object.service_account()?)));
+        let rights = needed(self.settings, self.namespace(), &accounts.collect());
         let answers = stream::iter(&rights)
             .map(|right| self.is_granted(right, &user, is_us))
             .buffered(CONCURRENCY);
@@ -122,12 +178,14 @@ impl Checkup<'_> {
         let Right {
             verb,
             api_type,
+            subresource,
             key,
         } = right;
         let attributes = Some(ResourceAttributes {
             verb: Some((*verb).into()),
             group: Some(api_type.group().into()),
             resource: Some(api_type.plural().into()),
+            subresource: Some((*subresource).into()),
             namespace: Some(key.namespace().into()),
             name: Some(key.name().into()),
             ..ResourceAttributes::default()
@@ -157,6 +215,9 @@ impl Checkup<'_> {
 impl std::fmt::Display for Right {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.verb, self.api_type.plural())?;
+        if !self.subresource.is_empty() {
+            write!(f, "/{}", self.subresource)?;
+        }
         match (self.key.namespace(), self.key.name()) {
             ("", _) => Ok(()),
             (namespace, "") => write!(f, " in {namespace}"),

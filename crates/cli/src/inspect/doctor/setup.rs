@@ -41,6 +41,7 @@ impl Checkup<'_> {
             let Some(existing) = self.installed.existing_classes(kind, self.cluster).await? else {
                 return Ok(Finding::hidden(&format!("{}Classes", kind.name())));
             };
+            let existing = Vec::from_iter(existing.into_keys());
             if let Some(absent) = named
                 .iter()
                 .find(|name| !existing.contains(name) && !defaults.contains(name))

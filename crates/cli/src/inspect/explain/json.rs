@@ -32,6 +32,8 @@ impl Findings<'_> {
             "message": self.health().map(|health| &health.message),
             "status": self.recorded.map(|report| &report.record),
             "warnings": Vec::from_iter(self.warnings().map(warning)),
+            "shadows": Vec::from_iter(self.shadows.iter().map(|it| json!({"secret": it.secret.as_str(), "message": it.to_string()}))),
+            "noOperator": self.absence,
             "notSeen": self.unseen,
             "nextStep": self.next_step(),
         })

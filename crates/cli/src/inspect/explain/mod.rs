@@ -28,14 +28,17 @@ use kvtls_core::{
     stored::{Health, Versions},
 };
 use kvtls_io::cluster::FORBIDDEN;
-use kvtls_x509::CertInfo;
+use kvtls_x509::{CertInfo, Host};
 use serde::de::DeserializeOwned;
 
-use super::survey::Survey;
+use super::survey::{
+    Survey,
+    shadows::{self, Shadow},
+};
 use crate::{
     Connection, Exit, Failure,
     installation::installed::{Instance, Planned},
-    inventory::{Hosts, Reach, View},
+    inventory::{Hosts, Inventory, Reach, View},
     output::{self, TextFormat},
     target,
 };
@@ -73,6 +76,9 @@ struct Findings<'a> {
     other_classes: Vec<String>,
     /// With other objects, over its hosts, if that can be told.
     conflicts: Option<Vec<Problem>>,
+    shadows: Vec<Shadow>,
+    /// Why no operator is at work.
+    absence: Option<String>,
     /// What holds its `ca.crt`, if it asks for one and that can be seen.
     bundle_target: Option<Option<BundleTarget>>,
     recorded: Option<&'a Report>,
@@ -90,6 +96,21 @@ struct SecretFinding {
     info: Option<Arc<CertInfo>>,
     issuance: Option<Health>,
     problems: Vec<Problem>,
+}
+
+impl SecretFinding {
+    /// What rules Healthy out. It continues "Secret X …".
+    fn fault(&self, hosts: &[Host]) -> Option<&'static str> {
+        match &self.info {
+            _ if !self.is_seen => None,
+            _ if !self.exists => Some("does not exist"),
+            None => Some("holds no usable certificate and key"),
+            // cert-manager's verdict is its own.
+            Some(_) if self.issuance.is_some() => None,
+            Some(info) => (!info.defects.is_empty() || !info.uncovered(hosts).is_empty())
+                .then_some("fails the checks"),
+        }
+    }
 }
 
 /// One of our Events.
@@ -111,8 +132,8 @@ impl Explain {
         let named = target::parse(&self.object)?;
         let view = View::open(connection).await?;
         let cluster = &view.cluster;
-        let listed = target::fetch(cluster, &view.id(&named)).await?;
-        let object = &*listed.object;
+        let mut listed = target::fetch(cluster, &view.id(&named)).await?;
+        let object = &*listed.object.clone();
         let installed = view.installed().await?;
         let now = Timestamp::now();
         let mut reader = Reader {
@@ -131,14 +152,26 @@ impl Explain {
         let planned = installed.plan(&listed, parent.as_deref(), has_cert_manager);
         let Planned { instance, plan, .. } = planned;
         let mut secrets = Vec::new();
-        let mut conflicts = None;
+        let (mut conflicts, mut shadows) = (None, Vec::new());
         if let Some(plan) = &plan {
             secrets = reader.secrets(object, plan, instance, now).await?;
+            let inventory = reader.neighbours(object, plan).await?;
+            shadows = shadows::find(&inventory, |id| *id == object.id, None, &view).await?;
             // With assumed settings the others' plans may be wrong.
-            if !instance.is_assumed {
-                conflicts = Some(reader.conflicts(object, plan, has_cert_manager).await?);
+            conflicts = (!instance.is_assumed).then(|| {
+                Hosts::of(&inventory, installed, has_cert_manager).conflicts(object, plan)
+            });
+            for (slot, found) in plan.slots.iter().zip(&secrets) {
+                if let Some(fault) = found
+                    .fault(&slot.hosts)
+                    .filter(|_| object.refers_to(&slot.secret))
+                {
+                    listed.overrule(&slot.secret, fault);
+                }
             }
         }
+        let presence = view.presence().await?;
+        reader.unseen.extend(presence.unseen());
         let is_unmanaged = listed.report().is_none()
             && plan
                 .as_ref()
@@ -148,7 +181,8 @@ impl Explain {
         if let Some(class) = plan.as_ref().and_then(|plan| plan.class.name.as_ref()) {
             let existing = installed.existing_classes(object.id.kind, cluster).await?;
             other_classes = existing
-                .filter(|existing| !existing.contains(class))
+                .filter(|existing| !existing.contains_key(class))
+                .map(|existing| existing.into_keys().collect())
                 .unwrap_or_default();
         }
         let findings = Findings {
@@ -162,6 +196,8 @@ impl Explain {
             disagreement: planned.disagreement,
             secrets,
             conflicts,
+            shadows,
+            absence: presence.absence(),
             bundle_target: reader.bundle_target(object).await?,
             recorded: listed.report().map(Arc::as_ref),
             events: reader.events(object).await?,
@@ -212,14 +248,10 @@ impl Reader<'_> {
         Ok(seen.flatten().and_then(|parent| parent.value))
     }
 
-    async fn conflicts(
-        &mut self,
-        object: &Object,
-        plan: &Plan,
-        has_cert_manager: bool,
-    ) -> Result<Vec<Problem>, Failure> {
+    /// The objects that could have a say in what its hosts are served.
+    async fn neighbours(&mut self, object: &Object, plan: &Plan) -> Result<Inventory, Failure> {
         if plan.slots.is_empty() || Proxy::of(object, plan).is_none() {
-            return Ok(Vec::new());
+            return Ok(Inventory::default());
         }
         let inventory = self.view.inventory(Reach::AsWideAsAllowed).await?;
         if inventory
@@ -230,10 +262,7 @@ impl Reader<'_> {
                 "objects in other namespaces with the same hosts: {FORBIDDEN}"
             ));
         }
-        Ok(
-            Hosts::of(&inventory, self.view.installed().await?, has_cert_manager)
-                .conflicts(object, plan),
-        )
+        Ok(inventory)
     }
 
     /// Observes what can be seen without the vault, and has it judged by the operator's own decisions.
@@ -255,8 +284,9 @@ impl Reader<'_> {
             let key = object.id.key.sibling(&slot.secret);
             let seen = self.secret(&key).await?;
             let stored = seen.clone().flatten();
-            let chain = stored.as_ref().and_then(|stored| stored.chain.as_ref());
-            let info = chain.map(|chain| chain.check_for(object.usage(), &instance.trust, now));
+            let info = stored
+                .as_ref()
+                .and_then(|it| it.check(object.usage(), &instance.trust, now));
             findings.push(SecretFinding {
                 is_seen: seen.is_some(),
                 exists: stored.is_some(),

@@ -9,8 +9,8 @@ use kvtls_core::{
     stored::{Reason, Verdict},
 };
 
-use super::Findings;
-use crate::output;
+use super::{Findings, PastEvent};
+use crate::{inspect::survey::shadows, output};
 
 /// A standing Warning is repeated every 30 minutes.
 const STANDING_SECONDS: i64 = 35 * 60;
@@ -31,9 +31,17 @@ impl Findings<'_> {
             Self::recorded_warning,
             Self::unrecorded_warning,
             Self::disagreement,
+            Self::shadow,
+            |findings: &Self| findings.absence.clone(),
         ];
         let step = steps.iter().find_map(|step| step(self));
-        let reservation = if self.unseen.is_empty() {
+        let mut certificates = self
+            .secrets
+            .iter()
+            .filter_map(|secret| secret.info.as_ref());
+        let reservation = if self.unseen.is_empty()
+            && certificates.all(|it| self.unchecked_revocation(it).is_empty())
+        {
             ""
         } else {
             ", as far as can be seen"
@@ -147,13 +155,8 @@ impl Findings<'_> {
             None if self.instance.planner.settings.secret_sync
                 && self.plan.as_ref()?.scope == Scope::Managed =>
             {
-                let state = if self.instance.is_stopped {
-                    "has no ready replica"
-                } else {
-                    "has not reconciled this object yet"
-                };
-                Some(format!(
-                    "The operator {state}: check that it is running and is not in a dry run, and read its log."
+                self.absence.clone().or(Some(
+                    "The operator has not reconciled this object yet: read its log.".to_owned(),
                 ))
             }
             _ => None,
@@ -169,6 +172,17 @@ impl Findings<'_> {
         self.conflicts.as_ref()?.first().map(fix)
     }
 
+    fn shadow(&self) -> Option<String> {
+        Some(format!("{}: {}.", self.shadows.first()?, shadows::FIX))
+    }
+
+    /// Those whose cause may still stand, newest first.
+    pub(super) fn recent_events(&self) -> impl Iterator<Item = &PastEvent> {
+        let is_recent =
+            |event: &&PastEvent| self.now.duration_since(event.at).as_secs() < STANDING_SECONDS;
+        self.events.iter().take_while(is_recent)
+    }
+
     /// One that leaves the verdict alone, such as the probe's.
     fn recorded_warning(&self) -> Option<String> {
         self.recorded?
@@ -181,14 +195,13 @@ impl Findings<'_> {
     /// An Event does not say when its cause has ended, so it counts only where nothing else can tell: a Gateway of Istio's
     /// has no fresh record, and a conflict over a host shows only with the operator's settings.
     fn unrecorded_warning(&self) -> Option<String> {
-        let newest = self.events.first()?;
-        let is_recent = self.now.duration_since(newest.at).as_secs() < STANDING_SECONDS;
+        let newest = self.recent_events().next()?;
         let is = |reason: Reason| newest.reason == reason.to_string();
         let is_unrecorded =
             newest.is_warning && self.object.restarts_on_edit && !is(Reason::GatewayRestartsOnEdit)
                 || self.conflicts.is_none() && is(Reason::HostConflict);
         let when = output::relative(newest.at, self.now);
-        (is_recent && is_unrecorded).then(|| {
+        is_unrecorded.then(|| {
             format!(
                 "Nothing records whether the Warning of {when} still stands: {}.",
                 newest.note

@@ -6,7 +6,7 @@ use kvtls_core::{
     annotations::{self, Annotations},
     plan::{Plan, Slot},
     problem::Problem,
-    stored::Health,
+    stored::{Health, Reason},
     text::{listed, quoted},
 };
 use kvtls_io::revocation::AllowedHosts;
@@ -48,6 +48,14 @@ impl Findings<'_> {
             )
         };
         let sections = [
+            (
+                "Operator",
+                self.absence
+                    .iter()
+                    .filter(|it| **it != step)
+                    .cloned()
+                    .collect(),
+            ),
             ("Settings", self.settings()),
             (
                 "Class",
@@ -85,6 +93,15 @@ impl Findings<'_> {
             (
                 "Health",
                 vec![health.unwrap_or_else(|| "none recorded".to_owned())],
+            ),
+            (
+                "Shadows",
+                self.shadows
+                    .iter()
+                    .take(MAX_WARNINGS)
+                    .map(ToString::to_string)
+                    .filter(|it| !step.contains(it))
+                    .collect(),
             ),
             ("Warnings", self.warnings().map(warning).collect()),
             ("Not seen", self.unseen.clone()),
@@ -284,8 +301,7 @@ impl Findings<'_> {
             if self.secrets.len() > 1 {
                 lines.push(format!("In {}:", listed(secrets, 3)));
             }
-            lines.extend(chain::certificates(info, self.now));
-            lines.extend(chain::checks(info));
+            lines.extend(chain::in_brief(info, self.now));
             lines.extend(self.unchecked_revocation(info));
         }
         if chains.len() > MAX_CHAINS {
@@ -296,9 +312,18 @@ impl Findings<'_> {
 
     pub(super) fn unchecked_revocation(&self, info: &CertInfo) -> Vec<String> {
         let allowed = AllowedHosts::new(&self.instance.planner.settings.crl_hosts);
-        allowed
+        let mut remarks = allowed
             .map(|allowed| allowed.remarks(info))
-            .unwrap_or_default()
+            .unwrap_or_default();
+        // Only the operator knows how the lists that it may read have answered.
+        let told = self
+            .recent_events()
+            .find(|event| event.reason == Reason::RevocationNotChecked.to_string());
+        let told = told.filter(|_| remarks.is_empty());
+        remarks.extend(
+            told.map(|event| format!("{}: {}", output::relative(event.at, self.now), event.note)),
+        );
+        remarks
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = &PastEvent> {

@@ -20,8 +20,7 @@ impl Findings<'_> {
             lines.extend(facts.problem);
             if let (Some(info), true) = (&secret.certificate, position < MAX_SECRETS) {
                 lines.push(format!("thumbprint {}", info.thumbprint()));
-                lines.extend(chain::certificates(info, self.now));
-                lines.extend(chain::checks(info));
+                lines.extend(chain::in_brief(info, self.now));
             }
         }
         lines

@@ -21,7 +21,7 @@ use serde::Serialize;
 
 use super::{Listing, Use};
 use crate::{
-    inspect::survey::{Condition, Facts},
+    inspect::survey::{self, Condition, Facts},
     inventory::{Inventory, Listed, Management, VaultSecret},
     output::table::{self, Layout, cell},
 };
@@ -79,7 +79,7 @@ pub(crate) fn rows(listing: &Listing) -> Vec<Row> {
         };
         let row = match user {
             Some(id) => Row {
-                hosts: inventory.objects[id].object.hosts_borrowing(&key),
+                hosts: survey::hosts_of(&inventory.objects[id].object, &key),
                 ..of_objects[id].clone()
             },
             None => Row {
@@ -303,7 +303,7 @@ fn recorded(listed: &Listed, inventory: &Inventory) -> (Vec<String>, Option<Stri
             Some(secret) if named.is_empty() || named.contains(&secret.uri) => {
                 sources.push(secret.uri.to_string())
             }
-            Some(secret) => earlier = Some(&secret.uri),
+            Some(secret) => earlier = secret.versions.source.as_ref().map(|_| &secret.uri),
             None => {}
         }
     }

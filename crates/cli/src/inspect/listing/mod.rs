@@ -13,6 +13,7 @@ use kvtls_core::{annotations, api::ObjectId, key::Key, kinds::Filler, status::Re
 use super::survey::{self, Condition, Facts, Survey, Surveyed};
 use crate::{
     Failure,
+    installation::leader::Presence,
     inventory::{Inventory, Listed, Reach, VaultSecret, View},
     output::{
         self,
@@ -76,6 +77,23 @@ impl Scope {
                 Some(Survey::of_objects(objects.values().map(|it| &*it.object), view).await?)
             }
         };
+        inventory.overrule_the_record(&view.cluster).await;
+        for listed in inventory.objects.values_mut() {
+            for key in listed.own_secrets() {
+                let surveyed = survey
+                    .as_ref()
+                    .and_then(|it| Some((it.secrets.get(&key)?, it.now)));
+                let facts = surveyed
+                    .map(|(it, now)| it.facts(&survey::hosts_of(&listed.object, &key), now));
+                if facts.is_some_and(|facts| facts.verdict <= Condition::Broken) {
+                    listed.overrule(key.name(), "fails the checks");
+                }
+            }
+        }
+        let presence = match inventory.objects.values().any(Listed::is_managed) {
+            true => Some(view.presence().await?),
+            false => None,
+        };
         let those = |is_one: &dyn Fn(&Listed) -> bool| {
             let ids = inventory.objects.iter().filter(|(_, it)| is_one(it));
             Some(text::listed(&Vec::from_iter(ids.map(|(id, _)| id)), 5))
@@ -85,6 +103,10 @@ impl Scope {
         let unreadable = those(&|it| Report::is_unreadable_on(&it.object));
         let unmanaged = those(&|it| !it.is_managed() && is_expected(it));
         let remarks = [
+            presence.as_ref().and_then(Presence::absence),
+            presence
+                .and_then(|it| it.unseen())
+                .map(|part| format!("Not seen: {part}")),
             unreadable.map(|ids| {
                 format!(
                     "Cannot read {} on {ids}. A running operator writes it again.",

@@ -3,16 +3,18 @@
 //! Each Secret is asked for by name, so no other travels. Its key is dropped as soon as it has been matched.
 
 mod secret;
+pub(crate) mod shadows;
 
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
+    api::Kind,
     key::Key,
     kinds::{Filler, Object},
 };
-use kvtls_x509::Usage;
+use kvtls_x509::{Host, Usage};
 
 use crate::{
     Failure,
@@ -22,6 +24,8 @@ use crate::{
 pub(crate) use secret::{Condition, Facts, Fault, Surveyed};
 
 const CONCURRENCY: usize = 16;
+/// It stands in for a Secret's name, where an Ingress asks for the proxy's default certificate.
+pub(crate) const DEFAULT: &str = "(default)";
 
 pub(crate) struct Survey {
     pub secrets: BTreeMap<Key, Surveyed>,
@@ -60,6 +64,11 @@ impl Survey {
                 (secret.filled_by, secret.is_abandoned) = (Filler::Unknown, true);
             }
         }
+        for shadow in shadows::find(inventory, |_| true, Some(&survey), view).await? {
+            if let Some(secret) = survey.secrets.get_mut(&shadow.secret) {
+                secret.shadow = Some(format!("{shadow}: {}", shadows::FIX));
+            }
+        }
         Ok(survey)
     }
 
@@ -86,9 +95,9 @@ impl Survey {
 
     /// The object's Secrets, each judged for the hosts that it serves.
     pub(crate) fn of(&self, object: &Object) -> impl Iterator<Item = (Key, &Surveyed, Facts)> {
-        object.tls_secrets().into_iter().filter_map(move |key| {
+        secrets_of(object).filter_map(move |(key, _)| {
             let surveyed = self.secrets.get(&key)?;
-            let facts = surveyed.facts(&object.hosts_borrowing(&key), self.now);
+            let facts = surveyed.facts(&hosts_of(object, &key), self.now);
             Some((key, surveyed, facts))
         })
     }
@@ -96,17 +105,32 @@ impl Survey {
 
 /// Each with the usage that it is to be judged for.
 fn secrets_of(object: &Object) -> impl Iterator<Item = (Key, Usage)> {
-    let usage = object.usage();
-    object
-        .tls_secrets()
+    let is_on_the_default = object.id.kind == Kind::Ingress && object.references().contains(&None);
+    let default = is_on_the_default.then(|| object.id.key.sibling(DEFAULT));
+    let secrets = object.tls_secrets().into_iter().chain(default);
+    secrets.map(|key| (key, object.usage()))
+}
+
+pub(crate) fn has_tls(object: &Object) -> bool {
+    secrets_of(object).next().is_some()
+}
+
+pub(crate) fn hosts_of(object: &Object, secret: &Key) -> Vec<Host> {
+    if secret.name() != DEFAULT {
+        return object.hosts_borrowing(secret);
+    }
+    let places = object
+        .places()
         .into_iter()
-        .map(move |key| (key, usage))
+        .zip(object.places_served_unseen());
+    places
+        .filter_map(|(place, is_on_it)| place.host.filter(|_| is_on_it).cloned())
+        .collect()
 }
 
 /// For a command without `--all`, so that an empty answer is not taken for good news.
 pub(crate) fn left_out<'a>(objects: impl Iterator<Item = &'a Listed>) -> Option<String> {
-    let others =
-        objects.filter(|listed| !listed.is_managed() && !listed.object.tls_secrets().is_empty());
+    let others = objects.filter(|listed| !listed.is_managed() && has_tls(&listed.object));
     match others.count() {
         0 => None,
         1 => Some(

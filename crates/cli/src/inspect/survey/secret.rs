@@ -17,6 +17,8 @@ pub(crate) struct Surveyed {
     pub filled_by: Filler,
     /// kvtls filled it once, and its object has gone, opted out or moved to another.
     pub is_abandoned: bool,
+    /// Which managed hosts a proxy may serve it for.
+    pub shadow: Option<String>,
     pub stored: Option<Arc<Secret>>,
     pub certificate: Option<Arc<CertInfo>>,
     pub fault: Option<Fault>,
@@ -29,6 +31,10 @@ pub(crate) enum Fault {
     Missing,
     #[error("the Secret is hidden from you by RBAC")]
     Hidden,
+    #[error(
+        "no Secret is named, so the proxy serves its default certificate, which kvtls verify --all checks"
+    )]
+    Default,
     #[error("the Secret is empty: it has nothing in tls.crt or tls.key")]
     Empty,
     #[error("the Secret is not of the type kubernetes.io/tls, which some proxies insist on")]
@@ -73,10 +79,14 @@ impl Surveyed {
         let absent = |filled_by, fault| Self {
             filled_by,
             is_abandoned: false,
+            shadow: None,
             stored: None,
             certificate: None,
             fault: Some(fault),
         };
+        if key.name() == super::DEFAULT {
+            return Ok(absent(Filler::Unknown, Fault::Default));
+        }
         // The Gateway API takes any text for a name.
         if !naming::is_valid(key.name()) || !naming::is_valid(key.namespace()) {
             return Ok(absent(Filler::Missing, Fault::Missing));
@@ -99,8 +109,8 @@ impl Surveyed {
         Ok(Self {
             filled_by: secret.filler,
             is_abandoned: false,
-            certificate: (secret.chain.as_ref())
-                .map(|it| it.check_for(usage, trust, Timestamp::now())),
+            shadow: None,
+            certificate: secret.check(usage, trust, Timestamp::now()),
             stored: Some(secret.into()),
             fault,
         })
@@ -111,6 +121,7 @@ impl Surveyed {
             let condition = match fault {
                 Fault::Missing => Condition::Missing,
                 Fault::Hidden => Condition::Hidden,
+                Fault::Default => Condition::Doubtful,
                 Fault::Empty | Fault::OtherType | Fault::Unusable(_) => Condition::Broken,
             };
             (condition, fault.to_string())
@@ -139,7 +150,12 @@ impl Surveyed {
             .chain(of_certificate)
             .chain(abandoned)
             .min_by_key(|(condition, _)| *condition);
-        let (verdict, problem) = worst.unzip();
+        let (verdict, problem) = match (worst, self.shadow.clone()) {
+            (Some((condition, problem)), Some(shadow)) => {
+                (Some(condition), Some(format!("{problem}; {shadow}")))
+            }
+            (worst, shadow) => worst.or(shadow.map(|it| (Condition::Doubtful, it))).unzip(),
+        };
         Facts {
             filled_by: self.filled_by,
             thumbprint: self.certificate.as_ref().map(|info| info.thumbprint()),

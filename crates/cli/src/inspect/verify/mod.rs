@@ -109,7 +109,7 @@ impl Verify {
                     output::remark(&remark);
                 }
                 let is_wanted = |listed: &&Listed| {
-                    listed.is_managed() || self.all && !listed.object.tls_secrets().is_empty()
+                    listed.is_managed() || self.all && survey::has_tls(&listed.object)
                 };
                 objects.filter(is_wanted).map(verifier).collect()
             }

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     Failure,
-    inspect::survey::{Fault, Surveyed},
+    inspect::survey::{DEFAULT, Fault, Surveyed},
     installation::installed::Instance,
     inventory::Hosts,
     lists::RevocationCheck,
@@ -94,12 +94,15 @@ impl Verifier<'_> {
             .places()
             .into_iter()
             .zip(object.secret_of_each_place());
+        let is_unseen = object.places_served_unseen();
         let targets = places.enumerate().filter_map(|(index, (place, named))| {
             let is_theirs = place
                 .listener
                 .is_some_and(|listener| ignored.contains(&listener.name));
             let secret = match ours.remove(&index) {
-                None if is_theirs || self.is_for_all => Some(named?),
+                None if is_theirs || self.is_for_all => {
+                    Some(named.or(is_unseen[index].then(|| object.id.key.sibling(DEFAULT)))?)
+                }
                 ours => ours,
             };
             Some(Target { place, secret })
@@ -195,10 +198,16 @@ impl Verifier<'_> {
                 .push(format!("the certificate that is served {finding}"));
         }
         let name = quoted(row.secret.as_deref().unwrap_or_default());
-        if expected.fault == Some(Fault::Hidden) {
-            row.not_compared = Some(format!(
+        row.not_compared = match expected.fault {
+            Some(Fault::Hidden) => Some(format!(
                 "it was not compared with Secret {name}, which is hidden from you by RBAC"
-            ));
+            )),
+            Some(Fault::Default) => {
+                Some("it names no Secret, so this is the proxy's default certificate".to_owned())
+            }
+            _ => None,
+        };
+        if row.not_compared.is_some() {
             return row;
         }
         let Some(secret) = &expected.stored else {

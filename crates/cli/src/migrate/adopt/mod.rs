@@ -15,7 +15,6 @@ use futures::{StreamExt, stream};
 use kvtls_core::{
     annotations as key,
     api::{ApiType, Kind, ObjectId},
-    key::Key,
     settings,
     source::CertificateUri,
     stored::Verdict,
@@ -25,7 +24,7 @@ use kvtls_core::{
 use super::copies;
 use crate::{
     Connection, Exit, Failure,
-    inspect::survey::Survey,
+    inspect::survey::{Survey, shadows},
     inventory::{Reach, View},
     output, target,
 };
@@ -46,8 +45,8 @@ pub(crate) struct Adopt {
     #[arg(value_name = "KIND/NAME", required_unless_present = "thumbprint", conflicts_with_all = ["thumbprint", "all_namespaces"])]
     objects: Vec<String>,
 
-    /// Every object that serves the certificate with this SHA-1
-    #[arg(long, value_name = "HEX", value_parser = thumbprint)]
+    /// Every object that serves the certificate with this SHA-1, or its first 8 digits or more
+    #[arg(long, value_name = "HEX", value_parser = target::thumbprint)]
     thumbprint: Option<String>,
 
     /// With --thumbprint, in every namespace
@@ -75,27 +74,13 @@ pub(crate) struct Adopt {
     timeout: Duration,
 }
 
-/// Windows puts a mark that cannot be seen in front of one that is copied from its dialog.
-fn thumbprint(text: &str) -> Result<String, &'static str> {
-    let is_filler =
-        |character: char| character == ':' || character.is_whitespace() || character == '\u{200e}';
-    let digits = text.replace(is_filler, "").to_ascii_uppercase();
-    let is_sha1 = digits.len() == 40 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    is_sha1
-        .then_some(digits)
-        .ok_or("write the 40 hex digits of a SHA-1, as kvtls certificates --all shows them")
-}
-
 impl Adopt {
     pub(crate) async fn execute(self, connection: &Connection) -> Exit {
         let named = target::parse_several(&self.objects)?;
         let view = View::open(connection).await?;
         let ids = match &self.thumbprint {
             Some(thumbprint) => self.serving(thumbprint, &view).await?,
-            None => Vec::from_iter(named.iter().map(|(kind, name)| ObjectId {
-                kind: *kind,
-                key: Key::new(view.cluster.default_namespace(), name),
-            })),
+            None => Vec::from_iter(named.iter().map(|named| view.id(named))),
         };
         let mut adopted = Vec::new();
         for id in &ids {
@@ -108,6 +93,12 @@ impl Adopt {
         }
         let is_well = self.dry_run || self.await_verdicts(&adopted, &view).await?;
         output::print(&lines_for_git(&adopted))?;
+        if !self.dry_run && !adopted.is_empty() {
+            if adopted.len() < ids.len() {
+                name_the_exposed_hosts(&adopted, &view).await?;
+            }
+            output::remark("Next: kvtls verify -A, to see what clients get.");
+        }
         Ok(crate::exit_code(is_well && adopted.len() == ids.len()))
     }
 
@@ -122,20 +113,22 @@ impl Adopt {
             .map(|listed| &*listed.object)
             .filter(|object| !object.id.kind.is_custom());
         let survey = Survey::of_objects(objects.clone(), view).await?;
-        let holding = survey.secrets.into_iter().filter(|(_, secret)| {
-            secret
-                .certificate
-                .as_ref()
-                .is_some_and(|info| info.thumbprint() == thumbprint)
-        });
-        let copied = copies::list(&view.cluster, namespace)
-            .await?
+        let held = survey
+            .secrets
             .into_iter()
-            .filter(|copy| copy.thumbprint.as_deref() == Some(thumbprint));
-        let secrets: BTreeSet<_> = holding
-            .map(|(key, _)| key)
-            .chain(copied.map(|copy| copy.original))
-            .collect();
+            .filter_map(|(key, it)| Some((key, it.certificate?.thumbprint())));
+        let copies = copies::list(&view.cluster, namespace).await?.into_iter();
+        let copied = copies.filter_map(|copy| Some((copy.original, copy.thumbprint?)));
+        let (secrets, thumbprints): (BTreeSet<_>, BTreeSet<_>) = held
+            .chain(copied)
+            .filter(|(_, it)| it.starts_with(thumbprint))
+            .unzip();
+        if thumbprints.len() > 1 {
+            let several = text::listed(&Vec::from_iter(thumbprints), 5);
+            return Err(Failure::input(format!(
+                "several thumbprints start so ({several}): give more digits"
+            )));
+        }
         let serving = objects.filter(|object| !object.tls_secrets().is_disjoint(&secrets));
         let ids: Vec<_> = serving.map(|object| object.id.clone()).collect();
         if ids.is_empty() {
@@ -199,6 +192,16 @@ impl Adopt {
     }
 }
 
+/// A copy that was refused goes on being served, and not only for its own hosts.
+async fn name_the_exposed_hosts(adopted: &[Adoption], view: &View) -> Result<(), Failure> {
+    let ids = BTreeSet::from_iter(adopted.iter().map(Adoption::id));
+    let inventory = view.inventory(Reach::AsWideAsAllowed).await?;
+    for shadow in shadows::find(&inventory, |id| ids.contains(id), None, view).await? {
+        output::remark(&format!("Warning: {shadow}: {}.", shadows::FIX));
+    }
+    Ok(())
+}
+
 /// Objects with the same lines are named together.
 fn lines_for_git(adopted: &[Adoption]) -> String {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -232,26 +235,4 @@ fn annotations_for(request: &Adopt, secret: &str) -> Vec<(&'static str, String)>
         (key::SECRET_NAME, secret.to_owned()),
     ];
     basics.into_iter().chain(account).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::thumbprint;
-
-    #[test]
-    fn a_thumbprint_is_read_however_it_is_pasted() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let bytes: Vec<_> = (0..20).map(|_| format!("{:02X}", random.u8(..))).collect();
-            let pasted = bytes.join(["", ":", " ", " : "][random.usize(..4)]);
-            let pasted = if random.bool() {
-                format!("\u{200e}{}\n", pasted.to_lowercase())
-            } else {
-                pasted
-            };
-            assert_eq!(thumbprint(&pasted), Ok(bytes.concat()));
-            assert!(thumbprint(&bytes[1..].concat()).is_err());
-            assert!(thumbprint(&(bytes[1..].concat() + "é")).is_err());
-        }
-    }
 }

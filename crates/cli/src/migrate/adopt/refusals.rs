@@ -54,8 +54,8 @@ pub(super) fn only_secret(object: &Object) -> Result<String, String> {
     }
 }
 
-/// Anything on the object that would give some host another source than `uri`.
-pub(super) fn other_source(object: &Object, uri: &CertificateUri) -> Option<String> {
+/// Anything on the object that would give some host a source of its own.
+pub(super) fn other_source(object: &Object) -> Option<String> {
     let mut annotations = key::COMPETING.into_iter().chain([key::HOST_OVERRIDES]);
     if let Some(annotation) = annotations.find(|name| object.annotations.get(name).is_some()) {
         return Some(format!(
@@ -66,19 +66,26 @@ pub(super) fn other_source(object: &Object, uri: &CertificateUri) -> Option<Stri
         .places()
         .into_iter()
         .filter_map(|place| place.listener);
-    if let Some(listener) = listeners.find(|listener| listener.options.iter().next().is_some()) {
-        return Some(format!(
-            "listener {} opts in by its tls.options: remove those",
-            quoted(&listener.name)
-        ));
-    }
+    let listener = listeners.find(|listener| listener.options.iter().next().is_some())?;
+    Some(format!(
+        "listener {} opts in by its tls.options: remove those",
+        quoted(&listener.name)
+    ))
+}
+
+/// A URI that has never filled the Secret may have been mistyped, and can be corrected.
+pub(super) fn other_uri(object: &Object, secret: &Secret, uri: &CertificateUri) -> Option<String> {
     let other = object
         .named_uris()
         .into_iter()
         .find(|named| named != uri && object.has_opted_in())?;
-    Some(format!(
-        "it is managed already, from {other}: edit that annotation to change its source"
-    ))
+    (!awaits_its_first_version(secret) && secret.versions.present_of(uri).is_none()).then(|| {
+        format!("it is managed already, from {other}: edit that annotation to change its source")
+    })
+}
+
+pub(super) fn awaits_its_first_version(secret: &Secret) -> bool {
+    (secret.ownership.is_adopted || secret.consents_to_adoption) && secret.versions.source.is_none()
 }
 
 /// By the plan for the object as it would be annotated. Settings that cannot be seen refuse nothing.

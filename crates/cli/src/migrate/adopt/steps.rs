@@ -10,7 +10,8 @@ use kvtls_core::{
     kinds::{CertManagerCertificate, Object},
     naming,
     source::CertificateUri,
-    stored::{Health, Verdict, Versions},
+    status::Report,
+    stored::{Entry, Health, Reason, Verdict, Versions},
     text::quoted,
 };
 use kvtls_io::cluster::{Cluster, Receipt, Write};
@@ -51,7 +52,7 @@ impl Adoption {
             stored.ok_or_else(|| Failure::other("it does not exist; check the name and -n"))?;
         let object = Arc::new(stored.object(id.kind).map_err(Failure::other)?);
         let name = refusals::only_secret(&object).map_err(Failure::other)?;
-        refuse(refusals::other_source(&object, &request.uri))?;
+        refuse(refusals::other_source(&object))?;
 
         let annotations = super::annotations_for(request, &name);
         let pairs = annotations
@@ -82,6 +83,7 @@ impl Adoption {
         let secret = secret.ok_or_else(|| {
             about("does not exist: give the object the two annotations, and kvtls makes one")
         })?;
+        refuse(refusals::other_uri(&object, &secret.opened, &request.uri))?;
         if let Some(cause) = refusals::unfit(&secret.opened) {
             return Err(about(&format!(
                 "{cause}: give the object the two annotations, and kvtls makes another"
@@ -119,7 +121,8 @@ impl Adoption {
                 let wish = |object: &Object| {
                     (
                         object.named_secret(),
-                        object.named_uris(),
+                        (!refusals::awaits_its_first_version(&secret.opened))
+                            .then(|| object.named_uris()),
                         object.service_account().map(str::to_owned),
                     )
                 };
@@ -206,7 +209,28 @@ impl Adoption {
             let object = live(cluster, id)
                 .await?
                 .ok_or_else(|| Failure::other("it has been deleted"))?;
-            let health = Health::recorded(&object);
+            // A verdict on a URI that this run has corrected is no answer.
+            let is_of_another = |entry: &Entry| {
+                entry
+                    .source
+                    .as_ref()
+                    .is_some_and(|it| it != self.uri.as_str())
+            };
+            let report =
+                Report::recorded(&object).filter(|it| !it.record.secrets.iter().any(is_of_another));
+            // Nor is a conflict between sharers, of which the operator may have seen only one corrected.
+            let is_a_conflict = |entry: &Entry| {
+                entry
+                    .problem
+                    .as_ref()
+                    .is_some_and(|it| it.reason == Some(Reason::SecretConflict))
+            };
+            let may_pass = |it: &Report| {
+                Instant::now() < deadline && it.record.secrets.iter().any(is_a_conflict)
+            };
+            let health = report
+                .filter(|it| !may_pass(it))
+                .map(|report| report.health);
             match health {
                 Some(health)
                     if health.verdict == Verdict::Degraded
@@ -222,9 +246,8 @@ impl Adoption {
                         "the operator"
                     };
                     return Err(Failure::other(format!(
-                        "{who} has yet to answer, and the old certificate is still served; try kvtls explain {} -n {}",
-                        id.as_argument(),
-                        id.key.namespace()
+                        "{who} has yet to answer, and the old certificate is still served; try kvtls explain {}",
+                        id.with_its_namespace()
                     )));
                 }
             }
