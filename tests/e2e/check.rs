@@ -218,3 +218,62 @@ fn the_present_chain_needs_no_key_and_no_order() {
             .contains("held back")
     );
 }
+
+#[test]
+fn a_lost_name_is_named_with_no_host_to_go_by() {
+    let (present, next) = (Leaf::new(&[HOST, "api.example.com"]), Leaf::new(&[HOST]));
+    let folder = Folder::with(&[("present", &present.pem()), ("next", &next.pem())]);
+    let lost = "no longer has the names api.example.com";
+    assert!(
+        folder
+            .check("-f next --against present", "")
+            .exits(1)
+            .stdout
+            .contains(lost)
+    );
+    assert!(
+        folder
+            .check(&format!("-f next --against present --host {HOST}"), "")
+            .ok()
+            .contains(lost)
+    );
+}
+
+#[test]
+fn a_manifest_has_one_secret_or_is_refused_with_the_cause() {
+    let folder = Folder::with(&[]);
+    let [good, expired] = [Leaf::new(&[HOST]), Leaf::valid(&[HOST], -9 * DAY, -DAY)]
+        .map(|leaf| tls_secret("web", &leaf));
+    let list =
+        |items: Value| json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+    folder.check("-f -", &list(json!([good]))).ok();
+    let chain = good["data"]["tls.crt"].as_str().unwrap();
+    for (text, cause) in [
+        (list(json!([good, expired])), "holds 2 TLS Secrets"),
+        (format!("{good}\n{expired}"), "holds 2 TLS Secrets"),
+        (
+            format!("apiVersion: v1\nkind: Secret\ndata:\n  tls.crt: {chain}\n tls.key: x\n"),
+            "YAML or JSON at line 5",
+        ),
+        (
+            format!("apiVersion: v1\nkind: Secret\ndata:\ntls.crt: {chain}\n"),
+            "indentation",
+        ),
+    ] {
+        folder.check("-f -", &text).exits(2).complains(cause);
+    }
+}
+
+#[test]
+fn a_ca_that_was_appended_in_another_encoding_is_not_lost_in_silence() {
+    let folder = Folder::with(&[("leaf", &Leaf::new(&[HOST]).pem())]);
+    let plain = pki::root_pem().into_bytes();
+    let other = format!("\u{feff}{}", Draft::ca("other").self_signed().pem());
+    let wide = Vec::from_iter(other.encode_utf16().flat_map(u16::to_le_bytes));
+    for parts in [[&plain[..], &wide], [&wide[..], &plain]] {
+        fs::write(folder.0.join("bundle"), parts.concat()).unwrap();
+        folder
+            .check("-f leaf --ca-bundle bundle", "")
+            .complains("another text encoding");
+    }
+}

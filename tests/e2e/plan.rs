@@ -384,3 +384,42 @@ fn a_list_that_would_copy_a_long_api_version_into_each_item_is_refused() {
         .exits(2)
         .complains("past the limit of 128 MiB");
 }
+
+#[test]
+fn json_objects_back_to_back_and_a_policy_with_a_last_separator_are_read() {
+    let objects = ["web", "api"].map(|name| {
+        let ingress = ingress(name, &[&format!("{name}.example.com")]).annotated(MANAGED, "true");
+        serde_json::to_string_pretty(
+            &ingress.annotated(URI, "https://shop.vault.azure.net/certificates/web"),
+        )
+        .unwrap()
+    });
+    let policy = scratch("policy").join("policy.yaml");
+    let plan = |rules: &str, input: &str| {
+        std::fs::write(&policy, rules).unwrap();
+        offline(
+            &[
+                "plan",
+                "-f",
+                "-",
+                "--access-policy",
+                policy.to_str().unwrap(),
+            ],
+            input,
+        )
+    };
+    let rules = "rules: [{namespaces: ['*'], certificates: ['*/*']}]\n";
+    let clean = plan(rules, &objects.join("\n---\n")).ok();
+    assert_eq!(clean.matches("secretName").count(), 2);
+    assert_eq!(
+        plan(&format!("---\n{rules}---\n"), &objects.join("\n")).ok(),
+        clean
+    );
+    plan(&format!("{rules}---\n{rules}"), "")
+        .exits(2)
+        .complains("2 documents");
+    let line = objects[0].lines().count() + 1;
+    plan(rules, &format!("{}\n{{\"kind\": ]", objects[0]))
+        .exits(2)
+        .complains(&format!("stdin:{line}:"));
+}

@@ -166,7 +166,7 @@ fn adopt_takes_the_right_uri_after_a_mistyped_one_and_its_secret_is_listed_once_
 
     bed.delete("Ingress", "api");
     bed.annotate("web", "kvtls.dev/secret-name", "elsewhere");
-    wait_eq(|| bed.tls_of("web"), tls("elsewhere", &[HOST]));
+    wait_eq(|| bed.tls_of("web"), json!([tls("elsewhere", &[HOST])]));
     assert_eq!(
         items(&bed, &["certificates"])[0]["secrets"],
         json!({"current": 1})

@@ -14,7 +14,7 @@ pub enum Omission {
     #[error("{} is no CA, and is left out", quoted(.0))]
     NoCa(String),
     #[error(
-        "something looks like a certificate but is cut off or wrongly labelled, and is left out"
+        "something looks like a certificate but is cut off, wrongly labelled or in another text encoding, and is left out"
     )]
     Remains,
 }
@@ -26,7 +26,9 @@ impl Omission {
                 "take it out, or store it as a plain certificate if it should be trusted"
             }
             Self::NoCa(_) => "store the CA that issued it, or have it issued again as a CA",
-            Self::Remains => "store each certificate whole, as PEM with the label CERTIFICATE",
+            Self::Remains => {
+                "store each certificate whole, as PEM in UTF-8 with the label CERTIFICATE"
+            }
         }
     }
 }

@@ -76,8 +76,13 @@ impl Contents {
 
     /// A binary file, or one that holds a value.
     pub(super) fn from_file(bytes: &[u8], password: &str) -> Result<Self, Unusable> {
-        Self::from_der(bytes, password)
-            .unwrap_or_else(|| Self::from_value(&text_of(bytes), password))
+        Self::from_der(bytes, password).unwrap_or_else(|| {
+            let text = text_of(bytes);
+            let mut contents = Self::from_value(&text, password)?;
+            // Plain text that was appended to UTF-16 is lost in the decoding.
+            contents.has_remains |= count_of_blocks(bytes) > 0 && bytes.starts_with(&[0xff, 0xfe]);
+            Ok(contents)
+        })
     }
 
     /// `None` when it is no PFX, certificate or PKCS#7.
@@ -131,6 +136,8 @@ impl Contents {
                 contents.add(block)?;
             }
         }
+        // PowerShell's `>>` appends UTF-16, whatever is there.
+        contents.has_remains |= text.contains("B\0E\0G\0I\0N");
         // One that has lost its first line is text between the blocks.
         let mut between_blocks = text.split("-----BEGIN").enumerate().map(|(at, part)| {
             if at == 0 {
@@ -183,15 +190,16 @@ fn text_of(bytes: &[u8]) -> Zeroizing<String> {
     Zeroizing::new(encoding_rs::UTF_8.decode(bytes).0.into_owned())
 }
 
+fn count_of_blocks(text: &[u8]) -> usize {
+    text.windows(10)
+        .filter(|window| window == b"-----BEGIN")
+        .count()
+}
+
 fn blocks(text: &[u8]) -> Result<Vec<pem::Pem>, Unusable> {
     let blocks = pem::parse_many(text).map_err(|_| Unusable::Damaged)?;
     // The parser passes over a block with no end, and a chain that lost its tail must not pass for a whole one.
-    if blocks.len()
-        != text
-            .windows(10)
-            .filter(|window| window == b"-----BEGIN")
-            .count()
-    {
+    if blocks.len() != count_of_blocks(text) {
         return Err(Unusable::Damaged);
     }
     Ok(blocks)

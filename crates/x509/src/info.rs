@@ -14,10 +14,7 @@ use super::{
     to_pem,
     x509::{Der, Validity},
 };
-use crate::{
-    Host,
-    text::{listed, quoted},
-};
+use crate::{Host, text::quoted};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CertInfo {
@@ -66,18 +63,6 @@ pub enum Doubt {
     Alone(AbsentIssuer),
     #[error("is publicly issued, yet leads to {}, which is no root that kvtls knows", quoted(.0))]
     PublicRootUnknown(String),
-}
-
-/// The subjects of trusted roots that a renewal has left for another. The text continues "the certificate …".
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("no longer leads to {}, which may be the only root that old devices have", listed(&Vec::from_iter(.0.iter().map(|root| quoted(root))), 3))]
-pub struct LostRoots(Vec<String>);
-
-impl LostRoots {
-    pub fn between(present: &CertInfo, next: &CertInfo) -> Option<Self> {
-        let lost = next.lineage.roots_lost_since(&present.lineage);
-        (next.is_trusted() && !lost.is_empty()).then_some(Self(lost))
-    }
 }
 
 impl CertInfo {

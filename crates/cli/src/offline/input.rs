@@ -1,6 +1,7 @@
 //! Reads manifests from files, folders and standard input, as kubectl would understand them.
 
 use std::{
+    collections::HashMap,
     fmt::Display,
     fs, io,
     path::{Path, PathBuf},
@@ -12,7 +13,7 @@ use kvtls_core::{
     text::{self, quoted},
 };
 use kvtls_io::file;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::{Spanned, budget, options};
 
@@ -37,19 +38,19 @@ pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Failure> {
     let mut documents = Vec::new();
     for path in paths {
         let unreadable = |error: io::Error| Failure::input(format!("{}: {error}", path.display()));
-        if path.as_os_str() == "-" {
-            documents.extend(documents_in(
-                "stdin".to_owned(),
-                file::read_text(io::stdin()).map_err(unreadable)?,
-            )?);
-        } else if path.is_dir() {
+        if path.is_dir() {
             documents.extend(read(&manifests_in(path).map_err(unreadable)?)?);
-        } else {
-            let text = fs::File::open(path)
-                .and_then(file::read_text)
-                .map_err(unreadable)?;
-            documents.extend(documents_in(path.display().to_string(), text)?);
+            continue;
         }
+        let (name, text) = match path.as_os_str() == "-" {
+            true => ("stdin".to_owned(), file::read_text(io::stdin())),
+            false => (
+                path.display().to_string(),
+                fs::File::open(path).and_then(file::read_text),
+            ),
+        };
+        let mistake = |(line, cause)| Failure::input(format!("{name}:{line}: {cause}"));
+        documents.extend(documents_in(name.clone(), text.map_err(unreadable)?).map_err(mistake)?);
     }
     Ok(documents)
 }
@@ -73,44 +74,74 @@ fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-pub(crate) fn documents_in(name: String, text: String) -> Result<Vec<Document>, Failure> {
+/// The line of a mistake, and what it is.
+type Mistake = (usize, String);
+
+pub(crate) fn documents_in(name: String, text: String) -> Result<Vec<Document>, Mistake> {
     let file = Rc::new(File { name, text });
-    let options = options! {
-        budget: budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_documents: usize::MAX, enforce_alias_anchor_ratio: false },
-        // kubectl reads YAML 1.1, where 0644 is octal.
-        legacy_octal_numbers: true,
-        with_snippet: false,
-    };
     let mut documents = Vec::new();
     let mut size = 0;
-    for parsed in
-        serde_saphyr::read_with_options::<_, Spanned<Value>>(&mut file.text.as_bytes(), options)
-    {
-        let parsed = parsed.map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line());
-            Failure::input(format!("{}:{line}: {}", file.name, cause_of(&error)))
-        })?;
-        let line = usize::try_from(parsed.referenced.line()).unwrap_or_default();
-        for value in items_of(parsed.value) {
-            let document = Document {
-                file: file.clone(),
-                line,
-                json: value.to_string(),
-            };
-            size += document.json.len();
+    let mut add = |line: usize, value: Value| {
+        for value in items_of(value) {
+            let json = value.to_string();
+            size += json.len();
             if size > MAX_EXPANDED {
-                return Err(document
-                    .error("its aliases or lists expand the file past the limit of 128 MiB"));
-            }
-            if !value.is_object() {
-                return Err(document.error(
-                    "this is not a Kubernetes manifest, which starts with apiVersion and kind",
+                return Err((
+                    line,
+                    "its aliases or lists expand the file past the limit of 128 MiB".to_owned(),
                 ));
             }
-            documents.push(document);
+            if !value.is_object() {
+                return Err((
+                    line,
+                    "this is not a Kubernetes manifest, which starts with apiVersion and kind"
+                        .to_owned(),
+                ));
+            }
+            documents.push(Document {
+                file: file.clone(),
+                line,
+                json,
+            });
+        }
+        Ok(())
+    };
+    for (first_line, part) in parts_of(&file.text) {
+        let options = options! {
+            budget: budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_documents: usize::MAX, enforce_alias_anchor_ratio: false },
+            // kubectl reads YAML 1.1, where 0644 is octal.
+            legacy_octal_numbers: true,
+            with_snippet: false,
+        };
+        let line = |within: u64| first_line + usize::try_from(within).unwrap_or_default();
+        for parsed in
+            serde_saphyr::read_with_options::<_, Spanned<Value>>(&mut part.as_bytes(), options)
+        {
+            let parsed = parsed.map_err(|error| {
+                (
+                    line(error.location().map_or(1, |it| it.line())),
+                    cause_of(&error),
+                )
+            })?;
+            add(line(parsed.referenced.line()), parsed.value)?;
         }
     }
     Ok(documents)
+}
+
+/// kubectl prints and takes JSON objects back to back, which is no YAML as a whole. Each part comes with the count of
+/// lines before it.
+fn parts_of(text: &str) -> Vec<(usize, &str)> {
+    let mut objects =
+        serde_json::Deserializer::from_str(text).into_iter::<HashMap<String, IgnoredAny>>();
+    let (mut parts, mut lines, mut start) = (Vec::new(), 0, 0);
+    while let Some(Ok(_)) = objects.next() {
+        let part = &text[start..objects.byte_offset()];
+        parts.push((lines, part));
+        (lines, start) = (lines + part.matches('\n').count(), objects.byte_offset());
+    }
+    parts.push((lines, &text[start..]));
+    parts
 }
 
 fn cause_of(error: &serde_saphyr::Error) -> String {

@@ -42,8 +42,15 @@ pub struct PolicyError(String);
 
 impl AccessPolicy {
     pub fn parse(yaml: &str) -> Result<Self, PolicyError> {
-        serde_saphyr::from_str(yaml)
-            .map_err(|error| PolicyError(text::printable(&error.without_snippet().to_string())))
+        // It passes over an empty document, such as a `---` at the end leaves.
+        let mut policies = serde_saphyr::from_multiple(yaml)
+            .map_err(|error| PolicyError(text::printable(&error.without_snippet().to_string())))?;
+        match policies.len() {
+            1 => Ok(policies.remove(0)),
+            count => Err(PolicyError(format!(
+                "it has {count} documents, and needs one, with a list of rules"
+            ))),
+        }
     }
 
     /// It looks only at the parsed vault and name, so no spelling or version of a URI gets another answer.

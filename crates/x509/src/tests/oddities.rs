@@ -8,7 +8,7 @@ use testbed::{
 
 use super::{after, info, info_with};
 use crate::{
-    CertInfo, Certificate, Chain, Flaw, Host, LostRoots, Trust, Unusable, Usage,
+    CertInfo, Certificate, Chain, Flaw, Host, Loss, Trust, Unusable, Usage,
     hold::{Change, Holding, Hosts, Ruling},
 };
 
@@ -231,8 +231,7 @@ fn a_trusted_root_that_a_renewal_has_left_is_named() {
     let leaf = || Draft::leaf(&[HOST]).issued_by(&new);
     let (with, without) = (judged(&leaf().with(&[&cross])), judged(&leaf().with(&[])));
     assert!(
-        LostRoots::between(&with, &without)
-            .unwrap()
+        Loss::between(&with, &without)[0]
             .to_string()
             .contains("\"CN=old\", which")
     );
@@ -243,9 +242,9 @@ fn a_trusted_root_that_a_renewal_has_left_is_named() {
         Holding::EveryRegression,
         0
     ));
-    assert_eq!(LostRoots::between(&without, &with), None);
+    assert_eq!(Loss::between(&without, &with), []);
     assert_eq!(
-        LostRoots::between(&with, &judged(&from_another_root(&[HOST]))),
-        None
+        Loss::between(&with, &judged(&from_another_root(&[HOST]))),
+        [Loss::Roots(vec!["CN=new".into(), "CN=old".into()])]
     );
 }

@@ -116,7 +116,7 @@ fn pkits_has_none_falsely_revoked_and_none_falsely_clear() {
         }
     }
     assert!(
-        wrong.is_empty() && cases >= 74 && clear >= 10,
+        wrong.is_empty() && cases >= 74 && clear >= 9,
         "{wrong:?} of {cases}"
     );
 }

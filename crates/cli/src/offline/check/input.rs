@@ -16,10 +16,15 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn open(bytes: &[u8], password: &str) -> Result<Self, Unusable> {
-        if let Some(secret) = secret_in(bytes) {
-            return Self::of_secret(&secret);
-        }
+    /// The outer error is for a manifest that has no one Secret to judge. It continues "the file …".
+    pub(super) fn open(bytes: &[u8], password: &str) -> Result<Result<Self, Unusable>, String> {
+        Ok(match secret_in(bytes)? {
+            Some(secret) => Self::of_secret(&secret),
+            None => Self::of_file(bytes, password),
+        })
+    }
+
+    fn of_file(bytes: &[u8], password: &str) -> Result<Self, Unusable> {
         match Certificate::from_file(bytes, password) {
             Ok(certificate) => Ok(Self {
                 chain: certificate.chain,
@@ -64,16 +69,25 @@ impl Input {
     }
 }
 
-/// The first that has a `tls.crt`. Why a file is no manifest is never said, since a parser's error may quote a key.
-fn secret_in(bytes: &[u8]) -> Option<Value> {
-    let documents = documents_in(String::new(), file::read_text(bytes).ok()?).ok()?;
+/// `None` if it is no manifest. Only the line of a mistake is given, since a parser's error may quote a key.
+fn secret_in(bytes: &[u8]) -> Result<Option<Value>, String> {
+    let is_a_manifest = |text: &String| text.contains("tls.crt") && text.contains("apiVersion");
+    let Some(text) = file::read_text(bytes).ok().filter(is_a_manifest) else {
+        return Ok(None);
+    };
+    let documents = documents_in(String::new(), text)
+        .map_err(|(line, _)| format!("is not valid YAML or JSON at line {line}: correct that"))?;
     let has_a_chain = |value: &Value| {
         ["data", "stringData"]
             .iter()
             .any(|field| !value[field]["tls.crt"].is_null())
     };
-    documents
-        .iter()
-        .map(|document| document.value())
-        .find(|value| value["kind"] == "Secret" && has_a_chain(value))
+    let values = documents.iter().map(|document| document.value());
+    let mut secrets =
+        Vec::from_iter(values.filter(|value| value["kind"] == "Secret" && has_a_chain(value)));
+    match secrets.len() {
+        1 => Ok(secrets.pop()),
+        0 => Err("has no Secret with a tls.crt under data or stringData: check its kind and its indentation".to_owned()),
+        count => Err(format!("holds {count} TLS Secrets: give one at a time, or run kvtls status --all on their cluster")),
+    }
 }

@@ -22,7 +22,7 @@ use kvtls_io::{
     settings_file::{FromFile, SettingsFile},
 };
 use kvtls_x509::{
-    CertInfo, CheckResult, Host, LostRoots, Summary, Trust, Unusable, Usage,
+    CertInfo, CheckResult, Host, Loss, Summary, Trust, Unusable, Usage,
     hold::{Change, Holding, Hosts, Ruling},
 };
 use serde::Serialize;
@@ -96,6 +96,8 @@ struct Report {
     has_key: bool,
     thumbprint: Option<String>,
     warnings: Vec<Warning>,
+    /// What it lacks, and the one that it would replace has.
+    loses: Vec<String>,
     names: Vec<String>,
     addresses: Vec<IpAddr>,
     /// The earliest on the path.
@@ -150,9 +152,12 @@ impl Check {
             output::remark(&format!("In --ca-bundle, {remark}."));
         }
         let now = Timestamp::now();
-        let open = |path: &Path| match Input::open(&read(path)?, &password) {
-            Err(cause) if cause.is_unopened() => Err(unopened(path, cause)),
-            opened => Ok(opened),
+        let open = |path: &Path| {
+            let opened = Input::open(&read(path)?, &password);
+            match opened.map_err(|cause| Failure::input(format!("{} {cause}", path.display())))? {
+                Err(cause) if cause.is_unopened() => Err(unopened(path, cause)),
+                opened => Ok(opened),
+            }
         };
         let check = |input: Input| input.chain.check_for(self.usage, &trust, now);
         let revocation = self.lists.open()?;
@@ -270,13 +275,22 @@ impl Report {
             .map(|finding| Warning::new(Reason::for_finding(&finding), &finding, finding.fix()));
         // A defect that is the cause of a hold is said once.
         let mut warnings: Vec<_> = objection.into_iter().chain(findings).collect();
-        if let Some(lost) = present.and_then(|present| LostRoots::between(present, next)) {
-            warnings.push(Warning::new(
+        let losses = present
+            .map(|present| Loss::between(present, next))
+            .unwrap_or_default();
+        warnings.extend(losses.iter().filter_map(|lost| match lost {
+            Loss::Roots(_) if next.is_trusted() => Some(Warning::new(
                 Reason::ChainIncomplete,
-                &lost,
+                lost,
                 "if they matter, upload it with a cross-signature from that root",
-            ));
-        }
+            )),
+            Loss::Names(_) if hosts.is_empty() => Some(Warning::new(
+                Reason::HostNotCovered,
+                lost,
+                "if no host needs them, name those in use with --host",
+            )),
+            _ => None,
+        }));
         let mut seen = std::collections::HashSet::new();
         warnings.retain(|warning| seen.insert(warning.message.clone()));
         Self {
@@ -284,6 +298,7 @@ impl Report {
             has_key: true,
             thumbprint: Some(next.thumbprint()),
             warnings,
+            loses: losses.iter().map(|lost| format!("it {lost}")).collect(),
             names: next.names.to_vec(),
             addresses: next.addresses.to_vec(),
             expires: Some(next.expiry()),
@@ -341,6 +356,7 @@ impl Report {
             .warnings
             .iter()
             .map(|warning| format!("{}: {}", warning.reason, warning.message));
+        sections.push(("Loses", self.loses.clone()));
         sections.push(("Warnings", warnings.collect()));
         let mut verdict = vec![verdict.to_owned()];
         if !self.has_key && info.is_some() {

@@ -1,6 +1,6 @@
 //! The Events for a change to a vault Secret. A repair gets none.
 
-use kvtls_x509::{LostRoots, hold::Ruling};
+use kvtls_x509::{Loss, hold::Ruling};
 
 use super::secret_status::VaultSecret;
 use crate::{
@@ -43,9 +43,10 @@ pub(in crate::decide) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec
         .is_some_and(|before| is_rotation(before, written))
     {
         let mut note = rotation_note(&slot.secret, before, written, chosen.basis);
-        if let Some(lost) = found
+        for lost in found
             .in_place()
-            .and_then(|present| LostRoots::between(present, &written.info))
+            .into_iter()
+            .flat_map(|present| Loss::between(present, &written.info))
         {
             note += &format!("; it {lost}");
         }
