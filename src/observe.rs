@@ -141,6 +141,7 @@ impl Observer<'_> {
             let answer = memory.subscriptions.ask(&ctx.subscriber(object), slot, uri);
             found.problem = answer.problem;
             found.listing = answer.listing;
+            found.answered_at = answer.answered_at;
             if let Some(latest) = answer.latest {
                 found.latest = Some(self.candidate(latest).await);
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kvtls_core::{
-    annotations::{SERVICE_ACCOUNT, URI},
+    annotations::{ROTATION_DELAY, SERVICE_ACCOUNT, URI},
     api::{ApiType, ObjectId},
     decide::observed::sharing::{self, Claim, Holder, Sharing},
     key::Key,
@@ -77,7 +77,8 @@ pub(crate) fn on_change(
 ) {
     let mut relations = ctx.caches.relations.lock();
     let secrets = relations.secret_sharers.update(old, new);
-    if old.is_some() && old.map(wish) != new.map(wish) {
+    let delays = [old, new].map(|it| it?.annotations.get(ROTATION_DELAY));
+    if old.is_some() && (old.map(wish) != new.map(wish) || delays[0] != delays[1]) {
         let sharers: Vec<_> = secrets
             .iter()
             .flat_map(|secret| relations.secret_sharers.of(secret))

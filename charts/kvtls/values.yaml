@@ -63,6 +63,8 @@ cloud: public
 keyvaultDnsSuffix: ""
 # How often each certificate is read again.
 pollInterval: 2m
+# Serve a renewal only once it has been in the vault for this long, such as 24h in production.
+rotationDelay: "0"
 # Fill Secrets from the vault. With false, only the spec is managed.
 secretSync: true
 # Also fill the Secret of an Ingress that has a URI but is not marked as managed.

@@ -311,6 +311,7 @@ spec:
             - "--secret-sync=true"
             - "--cloud=public"
             - "--poll-interval=2m"
+            - "--rotation-delay=0"
             - "--use-ingress-tls=disabled"
             - "--tls-certificate-issuer-type-default=ClusterIssuer"
             - "--progress-deadline=15m"

@@ -282,7 +282,7 @@ spec:
                       - message
                       type: object
                     rotation:
-                      description: current, pinned, held or stale.
+                      description: current, waiting, pinned, held or stale.
                       nullable: true
                       type: string
                     serving:
@@ -560,7 +560,7 @@ spec:
                       - message
                       type: object
                     rotation:
-                      description: current, pinned, held or stale.
+                      description: current, waiting, pinned, held or stale.
                       nullable: true
                       type: string
                     serving:

@@ -90,7 +90,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 - {{ printf "--crl-hosts=%s" (join "," .) | quote }}
 {{- end }}
 - "--secret-sync={{ .Values.secretSync }}"
-{{- range $value := list "labelSelector" "cloud" "keyvaultDnsSuffix" "pollInterval" "crlInterval" "useIngressTls" "tlsCertificateIssuer" "tlsCertificateIssuerTypeDefault" "progressDeadline" "leaseDuration" "httpAddress" "logFormat" }}
+{{- range $value := list "labelSelector" "cloud" "keyvaultDnsSuffix" "pollInterval" "rotationDelay" "crlInterval" "useIngressTls" "tlsCertificateIssuer" "tlsCertificateIssuerTypeDefault" "progressDeadline" "leaseDuration" "httpAddress" "logFormat" }}
 {{- with get $.Values $value }}
 - {{ printf "--%s=%s" (kebabcase $value) . | quote }}
 {{- end }}

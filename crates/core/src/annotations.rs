@@ -15,6 +15,7 @@ pub const HOST_OVERRIDES: &str = "kvtls.dev/host-overrides";
 pub const CERT_MANAGER: &str = "kvtls.dev/cert-manager";
 pub const ISSUER: &str = "kvtls.dev/issuer";
 pub const SECRET_NAME: &str = "kvtls.dev/secret-name";
+pub const ROTATION_DELAY: &str = "kvtls.dev/rotation-delay";
 pub const REFRESH: &str = "kvtls.dev/refresh";
 pub const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
 /// With one of these, cert-manager itself fills every Secret that the object refers to.
@@ -114,6 +115,7 @@ fn known() -> impl Iterator<Item = &'static str> {
         CERT_MANAGER,
         ISSUER,
         SECRET_NAME,
+        ROTATION_DELAY,
         REFRESH,
         LEGACY_CLASS,
         TLS_ACME,

@@ -59,6 +59,8 @@ struct State<T> {
     answer: Answer<T>,
     /// When the vault last gave a value.
     last_read: Option<Timestamp>,
+    /// When the last read began that got a value or a refusal.
+    answered_at: Option<Timestamp>,
     /// Two listeners of one Gateway are two subscriptions.
     subscribers: BTreeMap<ObjectId, usize>,
     newcomer: Option<ObjectId>,
@@ -128,6 +130,7 @@ impl<T: Content> Entry<T> {
                 problem: None,
             },
             last_read: None,
+            answered_at: None,
             subscribers: BTreeMap::new(),
             newcomer: None,
             refreshing: Vec::new(),
@@ -189,6 +192,10 @@ impl<T> Subscription<T> {
 
     pub fn answer(&self) -> Answer<T> {
         self.entry.shared.state.lock().answer.clone()
+    }
+
+    pub fn answered_at(&self) -> Option<Timestamp> {
+        self.entry.shared.state.lock().answered_at
     }
 
     pub fn refresh(&mut self) {
@@ -318,7 +325,11 @@ impl<T: Content> Poller<T> {
             state.started += 1;
             (std::mem::take(&mut state.refreshing), state.answer.clone())
         };
+        let began = Timestamp::now();
         let answer = self.read(&old, is_awaited, namespace, turn).await;
+        let is_answered = self.failures == 0
+            || answer.version.is_none()
+                && answer.problem.as_ref().is_some_and(|it| !it.is_an_outage());
         let is_news = !answer.is_same_as(&old);
         if is_news
             && !T::IS_OPTIONAL
@@ -333,6 +344,7 @@ impl<T: Content> Poller<T> {
         let to_wake = {
             let mut state = self.shared.state.lock();
             (state.answer, state.finished) = (answer, state.started);
+            state.answered_at = is_answered.then_some(began).or(state.answered_at);
             if is_news {
                 state.subscribers.keys().cloned().collect()
             } else {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kvtls_core::{
     annotations,
     decide::{self, ListedVersion, VaultFollowUp, requeue::Wake},
@@ -65,6 +66,8 @@ pub struct KeptVersion {
 pub struct Answer {
     pub latest: Option<KeptVersion>,
     pub problem: Option<Problem>,
+    /// All of it was true then.
+    pub answered_at: Option<Timestamp>,
     pub copy: Option<KeptVersion>,
     pub by_id: Vec<(String, Result<KeptVersion, Problem>)>,
     /// It is empty if the vault would not list the versions.
@@ -266,6 +269,13 @@ impl ForSecret {
         if self.pin == Pin::JustEnded && !latest.is_refreshing() {
             self.pin = Pin::None;
         }
+        // Before the answers, so that none is older than it says.
+        let answered_at = self
+            .by_id
+            .iter()
+            .filter_map(Subscription::answered_at)
+            .chain(latest.answered_at())
+            .min();
         let answer = latest.answer();
         // The entry's URI, which thousands may share, and not the plan's own.
         let kept = |version| KeptVersion {
@@ -286,6 +296,7 @@ impl ForSecret {
             latest: answer.version.filter(|_| is_newest).map(kept),
             listing: listing.map(Result::unwrap_or_default),
             problem: answer.problem,
+            answered_at,
             copy: None,
             by_id: by_id.collect(),
         }

@@ -20,6 +20,9 @@ pub enum Objection {
     /// No check finds this: a person has said so.
     #[error("was rolled back from")]
     RolledBack,
+    /// Nor this: it is younger than the rotation delay.
+    #[error("waits until {0}")]
+    Waits(Timestamp),
     #[error("covers none of the hosts")]
     CoversNoHost,
     #[error("does not cover {}, which has yet to move to another source", listed(.0, 5))]
@@ -214,7 +217,7 @@ impl Change<'_> {
 }
 
 impl<'a> Hosts<'a> {
-    fn each(self) -> impl Iterator<Item = &'a [Host]> {
+    pub fn each(self) -> impl Iterator<Item = &'a [Host]> {
         [self.wanted, self.lingering]
             .into_iter()
             .chain(self.borrowers.iter().map(|borrower| &borrower.hosts[..]))
@@ -372,6 +375,7 @@ impl Objection {
             Self::Defect(_)
                 | Self::Revoked(_)
                 | Self::RolledBack
+                | Self::Waits(_)
                 | Self::OtherRoot { .. }
                 | Self::AboutToExpire(_)
                 | Self::OtherClient { .. }
@@ -386,6 +390,7 @@ impl Objection {
             }
             Self::Revoked(_) => "have it issued again with a new key, and upload that",
             Self::RolledBack => "upload a new version",
+            Self::Waits(_) => "to have it now, run kvtls approve",
             Self::AboutToExpire(_) => "upload a version that lasts longer",
             Self::OtherClient { .. } => "check the URI, or upload a version for this client",
             Self::StrandsHosts(_) => "fix the source for that host; this Secret then rotates",

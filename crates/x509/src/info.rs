@@ -196,6 +196,11 @@ impl CertInfo {
         self.before_expiry(SignedDuration::from_hours(7 * 24).min(self.life / 100 * 8))
     }
 
+    /// From when a renewal no longer waits for the rotation delay.
+    pub fn last_tenth_from(&self) -> Timestamp {
+        self.before_expiry(self.life / 10)
+    }
+
     /// From when a doubtful successor is better than the outage that is about to come.
     pub fn last_hour_from(&self) -> Timestamp {
         self.before_expiry(SignedDuration::from_hours(1))

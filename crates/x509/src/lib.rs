@@ -100,6 +100,15 @@ impl Certificate {
         Self::from_contents(&Contents::from_file(bytes, password)?)
     }
 
+    /// To ask what would become of a chain. Nothing can be served from it.
+    pub fn without_a_key(chain: Arc<Chain>) -> Self {
+        Self {
+            chain,
+            key: Zeroizing::default(),
+            key_digest: Digest::of(&[]),
+        }
+    }
+
     fn from_contents(contents: &Contents) -> Result<Self, Unusable> {
         let mut certificates = contents.parsed_certificates()?;
         if contents.certificates.is_empty() {

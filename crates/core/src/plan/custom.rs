@@ -45,6 +45,7 @@ fn slot(spec: &CertificateSpec, secret: &str, access_check: &AccessCheck) -> Res
         is_named: true,
         source: Source::Vault(admitted(&spec.uri, "spec.uri".to_owned(), access_check)?),
         service_account: spec.service_account_name.clone(),
+        delay: Default::default(),
         hosts: spec.hosts.clone(),
         lingering: Vec::new(),
         places: places.map(|place| (place, Why::Spec)).collect(),

@@ -14,6 +14,7 @@ mod tests;
 use std::{
     collections::{BTreeSet, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use access_check::AccessCheck;
@@ -33,7 +34,7 @@ use crate::{
     kinds::{AllowedSets, IngressClass, Leftover, Listener, Object, Place, Tls},
     naming,
     problem::Problem,
-    settings::Settings,
+    settings::{self, Settings},
     source::{CertificateUri, PairError, Source},
     stored::Reason,
 };
@@ -109,6 +110,8 @@ pub struct Slot {
     pub is_named: bool,
     pub source: Source,
     pub service_account: Option<String>,
+    /// How old a renewal has to be.
+    pub delay: Duration,
     pub hosts: Vec<Host>,
     /// Other hosts that the spec still serves from this Secret, since they cannot move to their own source yet.
     pub lingering: Vec<Host>,
@@ -165,6 +168,7 @@ impl Planner {
                 policy: inputs.policy,
             };
             custom::fill(&mut plan, custom, &access_check);
+            plan.set_the_delay(object, &self.settings);
             return plan;
         }
         let intent = Intent::of(object, self, inputs);
@@ -205,6 +209,7 @@ impl Planner {
             )
         };
         plan.settle(object, excess);
+        plan.set_the_delay(object, &self.settings);
         let may_stay = self.settings.safe_cutover
             || !plan.may_change_the_spec(object)
             || !plan.problems.is_empty();
@@ -342,11 +347,29 @@ impl Plan {
                 is_named,
                 source,
                 service_account,
+                delay: Duration::ZERO,
                 hosts,
                 lingering,
                 places,
                 scope_of_messages,
             });
+        }
+    }
+
+    /// A mistake in it lets no renewal in early, and keeps no host from its first certificate.
+    fn set_the_delay(&mut self, object: &Object, settings: &Settings) {
+        let Some(text) = object.annotations.get(annotations::ROTATION_DELAY) else {
+            return self
+                .slots
+                .iter_mut()
+                .for_each(|slot| slot.delay = settings.rotation_delay);
+        };
+        let delay = settings::delay(text);
+        if delay.is_err() && !self.slots.is_empty() {
+            self.note(Problem::DelayInvalid(text.to_owned()));
+        }
+        for slot in &mut self.slots {
+            slot.delay = delay.unwrap_or(Duration::from_hours(365 * 24));
         }
     }
 

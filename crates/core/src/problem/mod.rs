@@ -52,6 +52,8 @@ pub enum Problem {
     SecretNameInvalid(String),
     #[error("{} is set, but this kvtls does not fill Secrets", key::SECRET_NAME)]
     SecretNameWithoutSync,
+    #[error("{} is {}", key::ROTATION_DELAY, quoted(.0))]
+    DelayInvalid(String),
     #[error("this object has more than {1} {0}, which is the limit")]
     TooMany(&'static str, usize),
 
@@ -327,6 +329,7 @@ impl Problem {
             }
             ServiceAccountInvalid { .. }
             | TooMany(..)
+            | DelayInvalid(_)
             | SecretNameInvalid(_)
             | SecretNameWithoutSync => Reason::InvalidInput,
             NotInPolicy { .. } | ServiceAccountsOff { .. } | ServiceAccountRequired { .. } => {
@@ -391,6 +394,9 @@ impl Problem {
             NotOurs { kind: "Secret", .. } => {
                 "annotate it with kvtls.dev/adopt=true to have kvtls take it over, or delete it once nothing needs it"
             }
+            DelayInvalid(_) => {
+                "set it to \"0\", or to a duration such as 30m or 24h; renewals wait until then"
+            }
             TooMany(..) => "split it into several objects",
             NotInPolicy { .. } => {
                 "ask the platform team to add both to a rule of the kvtls access policy"
@@ -424,7 +430,7 @@ impl Problem {
             CertManager(problem) => return problem.fix(),
             Gateway(problem) => return problem.fix(),
             Held { objection, .. } | CutoverHeld { objection, .. }
-                if !objection.is_about_dates() =>
+                if !objection.is_about_dates() && !matches!(**objection, Objection::Waits(_)) =>
             {
                 return format!(
                     "{}; to have it all the same, run kvtls approve",

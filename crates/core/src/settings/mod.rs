@@ -10,7 +10,7 @@ use kube::core::{Selector, SelectorExt};
 
 pub use selector::parse as selector;
 pub use values::{
-    Cloud, LogFormat, LogLevel, Probe, UseIngressTls, duration, host_glob, object_name,
+    Cloud, LogFormat, LogLevel, Probe, UseIngressTls, delay, duration, host_glob, object_name,
 };
 
 use kvtls_x509::hold::Holding;
@@ -67,6 +67,10 @@ pub struct Settings {
     /// How often each certificate is read again
     #[arg(long, help_heading = VAULT, value_name = "DURATION", value_parser = duration, default_value = "2m")]
     pub poll_interval: Duration,
+
+    /// Serve a renewal only once it has been in the vault for this long
+    #[arg(long, help_heading = VAULT, value_name = "DURATION", value_parser = delay, default_value = "0")]
+    pub rotation_delay: Duration,
 
     /// Fill Secrets from the vault; with false, only the spec is managed
     #[arg(long, help_heading = VAULT, default_value = "true")]

@@ -76,6 +76,13 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.ok_or("write a duration such as 90s or 2m, from 1s to 365d")
 }
 
+pub fn delay(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => duration(text).map_err(|_| "write 0, or a duration such as 30m or 24h, up to 365d"),
+    }
+}
+
 pub(super) fn dns_suffix(text: &str) -> Result<String, &'static str> {
     let suffix = text.trim().trim_start_matches('.').to_ascii_lowercase();
     naming::is_valid(&suffix)

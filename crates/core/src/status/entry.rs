@@ -111,7 +111,7 @@ impl SecretStatus {
     }
 
     fn health_without_a_good_certificate(&self, entry: &Entry) -> Health {
-        let cause = if is_only_pinned(entry) {
+        let cause = if is_only_pinned(entry) || entry.is_waiting() {
             None
         } else {
             entry.cause.clone()
@@ -193,7 +193,8 @@ impl SecretStatus {
             }
             _ => cause.without_its_listener().with_fix(),
         };
-        Note::new(Some(cause.reason()), &message)
+        let is_a_warning = !matches!(self.rotation, Some(Rotation::Waiting(_)));
+        Note::new(is_a_warning.then(|| cause.reason()), &message)
     }
 
     fn cause(&self) -> Option<&Problem> {
@@ -224,6 +225,12 @@ fn health_with_a_good_certificate(entry: &Entry) -> Health {
     let Some(cause) = &entry.cause else {
         return Health::healthy();
     };
+    if entry.is_waiting() {
+        return Health::new(
+            Verdict::Healthy,
+            &format!("{}; {}", Health::ALL_VALID, cause.message),
+        );
+    }
     let (verdict, state) = match entry.serving {
         _ if is_only_pinned(entry) => (Verdict::Healthy, Health::ALL_VALID),
         Contents::EarlierSource => (

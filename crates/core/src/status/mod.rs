@@ -95,6 +95,8 @@ pub enum Rotation {
         command: Option<Command>,
         unless: Option<Problem>,
     },
+    /// For the rotation delay. The problem says until when, and is no Warning.
+    Waiting(Problem),
     /// The cause is unknown while the vault has yet to answer.
     Held(Option<Problem>),
     /// The newest version cannot be read, used or written.
@@ -194,6 +196,7 @@ impl Rotation {
         match self {
             Self::Current => RotationState::Current,
             Self::Pinned { .. } => RotationState::Pinned,
+            Self::Waiting(_) => RotationState::Waiting,
             Self::Held(_) => RotationState::Held,
             Self::Stale(_) => RotationState::Stale,
         }
@@ -203,7 +206,7 @@ impl Rotation {
         match self {
             Self::Current => None,
             Self::Pinned { unless: cause, .. } | Self::Held(cause) => cause.as_ref(),
-            Self::Stale(cause) => Some(cause),
+            Self::Waiting(cause) | Self::Stale(cause) => Some(cause),
         }
     }
 }

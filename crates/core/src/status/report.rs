@@ -158,6 +158,8 @@ impl RotationState {
             Self::Stale
         } else if versions.pin.is_some() {
             Self::Pinned
+        } else if versions.held.is_some() && entry.is_some_and(Entry::is_waiting) {
+            Self::Waiting
         } else if versions.held.is_some() {
             Self::Held
         } else if uri.is_some_and(|uri| uri.version().is_some()) {

@@ -35,6 +35,9 @@ pub struct Known {
     pub served: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub rolled_back: bool,
+    /// A person has asked for it with `-A`, so it waits for no rotation delay.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub named: bool,
     /// When a rollback of format 3 led to it. That does not say what it left: any later version that existed by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_at: Option<Timestamp>,
@@ -218,6 +221,7 @@ impl Rollout {
         let at = self.place_of(version);
         self.versions[at] = Known {
             good: true,
+            named: true,
             served: self.versions[at].served || is_a_rollback,
             chosen_at: self.versions[at].chosen_at,
             ..version.clone()

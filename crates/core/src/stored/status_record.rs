@@ -42,7 +42,7 @@ pub struct Entry {
     /// nothing, version, earlierSource, adopted, or caBundle in the entry about ca.crt.
     #[schemars(with = "String")]
     pub serving: Contents,
-    /// current, pinned, held or stale.
+    /// current, waiting, pinned, held or stale.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub rotation: Option<RotationState>,
@@ -92,6 +92,7 @@ pub enum Contents {
 #[serde(rename_all = "lowercase")]
 pub enum RotationState {
     Current,
+    Waiting,
     /// Only a command says this, where nothing records the state.
     Unknown,
     Pinned,
@@ -101,11 +102,18 @@ pub enum RotationState {
 
 impl RotationState {
     /// Those that the operator decides on.
-    pub const DECIDED: [Self; 4] = [Self::Current, Self::Pinned, Self::Held, Self::Stale];
+    pub const DECIDED: [Self; 5] = [
+        Self::Current,
+        Self::Waiting,
+        Self::Pinned,
+        Self::Held,
+        Self::Stale,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Current => "current",
+            Self::Waiting => "waiting",
             Self::Unknown => "unknown",
             Self::Pinned => "pinned",
             Self::Held => "held",
@@ -131,6 +139,10 @@ impl Note {
 impl Entry {
     pub fn has_stopped(&self) -> bool {
         self.rotation > Some(RotationState::Current)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.rotation == Some(RotationState::Waiting)
     }
 
     pub fn is_pinned(&self) -> bool {

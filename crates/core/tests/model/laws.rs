@@ -484,6 +484,27 @@ impl Account {
         require(!self.is_out(name, version) || is_asked_for, || {
             "gained a version that was rolled back from".to_owned()
         })?;
+        let is_worth_staying_on = |version: usize| {
+            let issued = vault.versions[version].issued;
+            let is_in_reach = had.is_some()
+                || is_available(version, vault)
+                    && !vault.is_too_young(version)
+                    && self.served.contains(&version)
+                    && !self.is_out(name, version)
+                    && !self.left.contains(&(name.namespace, version));
+            is_in_reach
+                && !vault.versions[version].is_revoked
+                && issued.is_for(name.host())
+                && !vault.has_expired(issued)
+        };
+        let could_wait = match had {
+            Some(had) => vault.position(had.id()).is_some_and(is_worth_staying_on),
+            None => (0..version).any(is_worth_staying_on),
+        };
+        require(
+            !vault.is_too_young(version) || !could_wait || is_asked_for,
+            || "gained a version that is too young".to_owned(),
+        )?;
         // The root that its namespace has approved is better than another, revoked or not.
         let is_all_that_fits =
             had.is_none() && is_asked_for && gained.issued.kind == Upload::OtherRoot;
@@ -542,6 +563,7 @@ impl Account {
                         || version + 1 == vault.versions.len()
                         || self.hosts[name].served.contains(version);
                     is_in_reach
+                        && !vault.is_too_young(*version)
                         && is_available(*version, vault)
                         && vault.versions[*version].issued.is_for(name.host())
                 };

@@ -23,9 +23,13 @@ use crate::{
     vault::{self, Vault},
 };
 
-static PLANNER: LazyLock<Planner> = LazyLock::new(|| {
+/// With no rotation delay, and with one.
+static PLANNERS: LazyLock<[Planner; 2]> = LazyLock::new(|| {
     let class = format!("--gateway-class={}", testbed::manifests::GATEWAY_CLASS);
-    Planner::new(Settings::from_flags(&[&class]).unwrap()).unwrap()
+    [0, vault::DELAY.as_secs()].map(|delay| {
+        let flags = [&class, &format!("--rotation-delay={delay}s")];
+        Planner::new(Settings::from_flags(&flags).unwrap()).unwrap()
+    })
 });
 
 /// All that a restart loses.
@@ -122,7 +126,7 @@ impl Operator {
             policy: None,
             has_cert_manager: false,
         };
-        let plan = PLANNER.plan(&object, &inputs);
+        let plan = PLANNERS[usize::from(vault.has_a_delay)].plan(&object, &inputs);
         let mut memory = self.memories.remove(&name).unwrap_or_default();
         let observed = self.observe(&object, &plan, &memory, cluster, vault, now);
         let outputs = decide::outputs(&object, &plan, &observed);
@@ -174,7 +178,7 @@ impl Operator {
         vault: &Vault,
         now: Now,
     ) -> Observed<'static> {
-        let settings = &PLANNER.settings;
+        let settings = &PLANNERS[usize::from(vault.has_a_delay)].settings;
         let mut observed = Observed::new(settings, memory.state.clone(), now);
         let inspect = |name: &str| {
             let stored = cluster.secret(&object.id.key.sibling(name))?.clone();
@@ -200,6 +204,7 @@ impl Operator {
                 latest: self.last_read.clone().map(as_of_now),
                 listing: reads.listing.then(|| vault.list().into()),
                 problem: newest.clone().err(),
+                answered_at: Some(vault.now),
                 by_id: reads
                     .ids
                     .into_iter()

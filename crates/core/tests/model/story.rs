@@ -8,6 +8,8 @@ const STEPS: usize = 14;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Nothing,
+    /// The operator has a rotation delay from here on.
+    Delay,
     Upload(Upload),
     /// A good one, whose list has it before the vault does.
     UploadRevoked,
@@ -81,8 +83,10 @@ pub fn seeded(seed: u64) -> Vec<Step> {
         Upload::Good
     };
     let opening = [Step::Upload(first), Step::Create(name(&mut random))];
-    opening
+    seed.is_multiple_of(3)
+        .then_some(Step::Delay)
         .into_iter()
+        .chain(opening)
         .chain((0..STEPS).map(|_| step(&mut random)))
         .collect()
 }

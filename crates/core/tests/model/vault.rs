@@ -1,6 +1,7 @@
 //! One certificate in a vault, behind the operator's cache.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
@@ -16,6 +17,7 @@ use kvtls_x509::{
     CertInfo, Certificate, Digest, Trust, Usage, Version,
     crl::{Answer, Revocation},
 };
+use parking_lot::Mutex;
 use testbed::{
     forge::Draft,
     pki::{DAY, Leaf},
@@ -28,6 +30,9 @@ pub const GATEWAY_HOST: &str = "api.example.com";
 const OF_EACH_KIND: usize = 17;
 /// How much later it is once days have passed.
 pub const DAYS: Duration = Duration::from_hours(10 * 24);
+
+/// Two steps and a half.
+pub const DELAY: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Upload {
@@ -45,8 +50,8 @@ pub enum Upload {
 pub struct Issued {
     pub kind: Upload,
     pub leaf: Leaf,
-    /// One for each position that it can have in a vault, since that gives its date.
-    versions: [OnceLock<Arc<Version>>; OF_EACH_KIND],
+    /// One for each date that it has had in a vault.
+    versions: Mutex<BTreeMap<Timestamp, Arc<Version>>>,
     id: String,
     /// At the start, and once days have passed.
     infos: [Arc<CertInfo>; 2],
@@ -97,10 +102,6 @@ pub fn start() -> Timestamp {
     testbed::pki::start().try_into().unwrap()
 }
 
-fn created(position: usize) -> Timestamp {
-    Timestamp::from_second(position as i64).unwrap()
-}
-
 pub fn uri() -> CertificateUri {
     CertificateUri::recorded(URI).unwrap()
 }
@@ -125,14 +126,16 @@ impl Issued {
         &self.id
     }
 
-    fn version(&self, position: usize) -> Arc<Version> {
+    fn version(&self, created: Timestamp) -> Arc<Version> {
         let version = || Version {
             id: self.id.clone(),
-            created: created(position),
+            created,
             certificate: Certificate::read(&self.leaf.pem()).unwrap(),
         };
-        self.versions[position]
-            .get_or_init(|| version().into())
+        let mut versions = self.versions.lock();
+        versions
+            .entry(created)
+            .or_insert_with(|| version().into())
             .clone()
     }
 
@@ -151,6 +154,10 @@ pub struct Vault {
     /// Oldest first.
     pub versions: Vec<Stored>,
     pub is_down: bool,
+    /// The story is played with a rotation delay.
+    pub has_a_delay: bool,
+    /// When it was last up.
+    pub now: Timestamp,
     pub forbids_listing: bool,
     pub have_days_passed: bool,
     pub has_had_none_enabled: bool,
@@ -159,13 +166,14 @@ pub struct Vault {
 #[derive(Clone)]
 pub struct Stored {
     pub issued: &'static Issued,
+    pub created: Timestamp,
     pub is_enabled: bool,
     pub was_disabled: bool,
     pub is_revoked: bool,
 }
 
 impl Vault {
-    pub fn upload(&mut self, kind: Upload) {
+    pub fn upload(&mut self, kind: Upload, created: Timestamp) {
         let used = self
             .versions
             .iter()
@@ -178,6 +186,7 @@ impl Vault {
             .unwrap();
         self.versions.push(Stored {
             issued,
+            created,
             is_enabled: true,
             was_disabled: false,
             is_revoked: false,
@@ -188,6 +197,10 @@ impl Vault {
         self.versions
             .iter()
             .position(|version| version.issued.id() == id)
+    }
+
+    pub fn is_too_young(&self, version: usize) -> bool {
+        self.has_a_delay && self.now < self.versions[version].created + DELAY
     }
 
     pub fn has_expired(&self, issued: &Issued) -> bool {
@@ -219,7 +232,7 @@ impl Vault {
         let enabled = versions.filter(|(_, version)| version.is_enabled && may_list);
         let listed = enabled.map(|(at, version)| ListedVersion {
             id: version.issued.id.clone(),
-            created: created(at),
+            created: self.versions[at].created,
         });
         listed.collect()
     }
@@ -239,7 +252,7 @@ impl Vault {
             )) => {
                 return Ok(Candidate {
                     uri: uri(),
-                    version: issued.version(at),
+                    version: issued.version(self.versions[at].created),
                     info: self.info(issued),
                 });
             }

@@ -93,9 +93,10 @@ impl World {
         let versions = &mut self.vault.versions;
         match step {
             Step::Nothing | Step::FailWrites => {}
-            Step::Upload(kind) => self.vault.upload(kind),
+            Step::Upload(kind) => self.vault.upload(kind, self.now.wall),
+            Step::Delay => self.vault.has_a_delay = true,
             Step::UploadRevoked => {
-                self.vault.upload(vault::Upload::Good);
+                self.vault.upload(vault::Upload::Good, self.now.wall);
                 self.vault.versions.last_mut().unwrap().is_revoked = true;
             }
             Step::Disable => {
@@ -136,7 +137,7 @@ impl World {
         }
         self.settle();
         self.pass(BETWEEN_STEPS);
-        if self.operator.is_waiting {
+        if self.operator.is_waiting || self.vault.has_a_delay {
             self.settle();
         }
         self.operator.writes_to_fail = if step == Step::FailWrites { 3 } else { 0 };
@@ -183,6 +184,9 @@ impl World {
     }
 
     fn settle(&mut self) {
+        if !self.vault.is_down {
+            self.vault.now = self.now.wall;
+        }
         self.operator
             .settle(&mut self.cluster, &self.vault, self.now);
     }

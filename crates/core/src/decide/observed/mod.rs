@@ -127,6 +127,8 @@ pub struct VaultSlot {
     /// The vault's answer so far. During an outage there is both a version and a problem, and at first neither.
     pub latest: Option<Candidate>,
     pub problem: Option<Problem>,
+    /// When the vault said so. A version may have been disabled since.
+    pub answered_at: Option<Timestamp>,
     /// What we last put in the Secret. It stands in for one that someone has since deleted or damaged.
     pub copy: Option<Candidate>,
     /// The vault's answers for the other versions that the last reconcile asked for.

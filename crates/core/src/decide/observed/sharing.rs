@@ -4,6 +4,8 @@
 //! with it follow: they decide as it does, so that they can report the same, and write nothing but their own owner
 //! reference. When the holder leaves, or asks for a source that the others do not, one of them takes over.
 
+use std::time::Duration;
+
 use super::{VaultSlot, claim};
 use crate::{
     api::ObjectId,
@@ -20,6 +22,7 @@ pub struct Claim {
     pub by: ObjectId,
     source: Source,
     service_account: Option<String>,
+    delay: Duration,
     /// Not a Secret that kvtls has named, nor that of one of our own resources, which may have more in it.
     is_open_to_others: bool,
     is_healthy: bool,
@@ -64,6 +67,7 @@ impl Claim {
             by: object.id.clone(),
             source: slot.source.clone(),
             service_account: slot.service_account.clone(),
+            delay: slot.delay,
             is_open_to_others: slot.is_named && !object.id.kind.is_custom(),
             is_healthy: Health::recorded(object)
                 .is_some_and(|health| health.verdict == Verdict::Healthy),
@@ -84,6 +88,14 @@ impl Claim {
 }
 
 impl Holder {
+    /// A Secret has one version, so its holder's delay counts for all who share it.
+    pub(in crate::decide) fn delay(&self) -> Option<Duration> {
+        match self {
+            Self::Wants(claim) => Some(claim.delay),
+            Self::Unknown | Self::HasLeft => None,
+        }
+    }
+
     pub fn of(holder: &Object, plan: &Plan, secret: &str) -> Self {
         match Claim::of(holder, plan, secret) {
             Some(claim) => Self::Wants(claim),
@@ -160,6 +172,7 @@ mod tests {
 
     fn slot(certificate: &str, service_account: Option<&str>) -> Slot {
         Slot {
+            delay: Duration::ZERO,
             secret: "tls".to_owned(),
             is_named: true,
             source: Source::Vault(CertificateUri::recorded(&uri(certificate)).unwrap()),

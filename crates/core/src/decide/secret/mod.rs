@@ -172,6 +172,7 @@ pub(super) fn output(
         borrowers: &found.borrowers,
     };
     let mut inputs = inputs(object, name, uri, hosts, &versions, found, observed);
+    inputs.delay = found.sharing.holder.delay().unwrap_or(slot.delay);
     if is_unproven {
         inputs.holding = Holding::BasicsOnly;
     }
@@ -282,6 +283,7 @@ fn inputs<'a>(
             observed.settings.holding()
         },
         usual_holding: observed.settings.holding(),
+        delay: Duration::ZERO,
         awaits_cutover,
         outgoing: None,
         now: observed.now.wall,

@@ -220,6 +220,9 @@ impl VaultSecret<'_> {
             Some(cause) if refusal.or(of_vault).is_some() || self.certificate().is_none() => {
                 Rotation::Stale(cause)
             }
+            Some(cause) if chosen.waits_until().is_some() && chosen.problems.is_empty() => {
+                Rotation::Waiting(cause)
+            }
             Some(cause) if held.is_some() => Rotation::Held(Some(cause)),
             _ if chosen.versions.held.is_some() => Rotation::Held(None),
             _ => Rotation::Current,
@@ -243,7 +246,10 @@ impl VaultSecret<'_> {
             .chain(&self.found.problem);
         let problems = causes
             .cloned()
-            .chain(self.held())
+            .chain(
+                self.held()
+                    .filter(|_| self.chosen().waits_until().is_none()),
+            )
             .chain(self.findings())
             .chain(self.unchecked_revocation());
         problems.map(|problem| self.slot.about(problem)).collect()
@@ -333,6 +339,13 @@ impl VaultSecret<'_> {
         outcome
             .wakes
             .extend(found.revocations.wait.map(Wake::Resume));
+        // Once it is due, it still needs one more read of the vault, and no news comes of that.
+        outcome
+            .wakes
+            .extend(chosen.waits_until().map(|due| match due > now {
+                true => Wake::at(due, now),
+                false => Wake::After(observed.settings.poll_interval / 2),
+            }));
         // No watch says when the neighbour has gone.
         if found.neighbour_at_risk.is_some() {
             outcome.wakes.push(Wake::Recheck);

@@ -9,7 +9,9 @@ use kvtls_x509::{
     hold::{Holding, Objection, Ruling},
 };
 
-use super::{Basis, Intent, Judged, Pick, RuleInputs, is_held, reads::Awaited, rule::MAX_TRIED};
+use super::{
+    Basis, Intent, Judged, Pick, RuleInputs, delay::Delay, is_held, reads::Awaited, rule::MAX_TRIED,
+};
 use crate::decide::observed::Candidate;
 
 pub(super) struct Baseline<'c, 'a> {
@@ -20,10 +22,15 @@ pub(super) struct Baseline<'c, 'a> {
     /// The version that stands in, where its hosts serve nothing.
     last_good: Option<&'a Candidate>,
     holding: Holding,
+    pub delay: Delay,
 }
 
 impl<'c, 'a> Baseline<'c, 'a> {
-    pub(super) fn of(inputs: &'c RuleInputs<'a>, intent: &'c Intent) -> Result<Self, Awaited> {
+    pub(super) fn of(
+        inputs: &'c RuleInputs<'a>,
+        intent: &'c Intent,
+        delay: Delay,
+    ) -> Result<Self, Awaited> {
         if !inputs.found.is_answered() {
             return Err(Awaited(None));
         }
@@ -38,14 +45,19 @@ impl<'c, 'a> Baseline<'c, 'a> {
         let is_in_date = |info: &&Arc<CertInfo>| info.leaf_validity.contains(inputs.now);
         let served = served.into_iter().flatten().find(is_in_date);
         let last_good = match served {
-            None if inputs.uri.version().is_none() => last_good(inputs, intent)?,
+            None if inputs.uri.version().is_none() => last_good(inputs, intent, delay)?,
             _ => None,
         };
+        // With nothing to stay on meanwhile, there is no waiting.
+        if served.is_none() && last_good.is_none() && !delay.0.is_zero() {
+            return Self::of(inputs, intent, Delay::NONE);
+        }
         Ok(Self {
             inputs,
             intent,
             info: served.or(last_good.map(|version| &version.info)),
             last_good,
+            delay,
             holding: match inputs.outgoing {
                 Some(_) => inputs.usual_holding,
                 None => inputs.holding,
@@ -82,10 +94,16 @@ impl<'c, 'a> Baseline<'c, 'a> {
             Ruling::Hold(Objection::OtherRoot { .. }) => !may_return,
             ruling => *ruling != Ruling::Publish,
         };
-        let objections = rulings.into_iter().filter(counts);
+        let wait = info.and_then(|info| self.delay.wait(info, next, inputs));
+        let wait = wait.map(|until| Ruling::Hold(Objection::Waits(until)));
+        let objections = rulings.into_iter().filter(counts).chain(wait);
         objections
             .min_by_key(|ruling| !is_held(ruling))
             .unwrap_or(Ruling::Publish)
+    }
+
+    pub(super) fn is_too_young(&self, version: &Candidate) -> bool {
+        matches!(self.judge(version), Ruling::Hold(Objection::Waits(_)))
     }
 
     /// A version that was rolled back from stays out until a person names it, or the baseline is in its last hour.
@@ -181,6 +199,7 @@ impl<'c, 'a> Baseline<'c, 'a> {
 fn last_good<'a>(
     inputs: &RuleInputs<'a>,
     intent: &Intent,
+    delay: Delay,
 ) -> Result<Option<&'a Candidate>, Awaited> {
     let rollout = &inputs.found.rollout;
     let newest = inputs.found.latest.as_ref().map(Candidate::id);
@@ -192,6 +211,7 @@ fn last_good<'a>(
     let mut search = Search {
         inputs,
         intent,
+        delay,
         fit: Vec::new(),
     };
     let known = own.into_iter().chain(rollout.good_versions());
@@ -208,6 +228,7 @@ fn last_good<'a>(
 struct Search<'c, 'a> {
     inputs: &'c RuleInputs<'a>,
     intent: &'c Intent,
+    delay: Delay,
     fit: Vec<&'a Candidate>,
 }
 
@@ -226,7 +247,11 @@ impl<'a> Search<'_, 'a> {
                     Some(ruling) => !is_held(&ruling),
                 }
             };
-            if let Some(version) = inputs.vault.usable(id)?.filter(is_fit) {
+            let is_of_age = |it: &&Candidate| {
+                self.intent.approves(id)
+                    || self.delay.end_for(id, it.version.created, inputs).is_none()
+            };
+            if let Some(version) = inputs.vault.usable(id)?.filter(is_of_age).filter(is_fit) {
                 self.fit.push(version);
                 if flaws(version, inputs) == Default::default() {
                     return Ok(true);

@@ -1,6 +1,7 @@
 //! Which version a vault Secret should hold. `rule.rs` is the whole choice, and the other files supply it.
 
 mod baseline;
+mod delay;
 mod intent;
 mod news;
 mod pin;
@@ -10,7 +11,7 @@ mod rule;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kvtls_x509::{
@@ -42,6 +43,7 @@ pub(super) struct RuleInputs<'a> {
     pub holding: Holding,
     /// That of the settings, for anything else.
     pub usual_holding: Holding,
+    pub delay: Duration,
     /// No host has moved to it yet, so it has no clients.
     pub awaits_cutover: bool,
     /// What its hosts serve meanwhile.
@@ -105,6 +107,20 @@ impl Judged {
     }
 }
 
+impl Chosen {
+    /// When the newest version is due, if it waits for the rotation delay.
+    pub(super) fn waits_until(&self) -> Option<Timestamp> {
+        match self.judged.as_ref()?.objection()? {
+            Objection::Waits(until) => Some(*until),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.basis.is_pinned()
+    }
+}
+
 impl Pick {
     fn of(version: Option<&Candidate>, basis: Basis) -> Self {
         Self {
@@ -123,12 +139,6 @@ impl Pick {
 impl Basis {
     fn is_pinned(self) -> bool {
         matches!(self, Self::Pinned | Self::KeptForAPin)
-    }
-}
-
-impl Chosen {
-    pub(super) fn is_pinned(&self) -> bool {
-        self.basis.is_pinned()
     }
 }
 

@@ -27,6 +27,7 @@ pub(super) fn of(inputs: &RuleInputs, pick: &Pick) -> Option<VersionNews> {
             good: known.is_some_and(|known| known.good) || is_good(version, inputs).ok()?,
             served: known.is_some_and(|known| known.served) || is_served,
             rolled_back: known.is_some_and(|known| known.rolled_back),
+            named: known.is_some_and(|known| known.named),
             chosen_at: known.and_then(|known| known.chosen_at),
             ..Known::from(&*version.version)
         };

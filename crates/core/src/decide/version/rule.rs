@@ -1,9 +1,11 @@
 //! The rule: take the pin that applies. With none, take the latest version that is enabled, not rolled back, and either
-//! approved or able to replace the baseline.
+//! approved, or old enough and able to replace the baseline.
 
 use kvtls_x509::CertInfo;
 
-use super::{Basis, Intent, Pick, RuleInputs, baseline::Baseline, is_held, pin, reads::Awaited};
+use super::{
+    Basis, Intent, Pick, RuleInputs, baseline::Baseline, delay::Delay, is_held, pin, reads::Awaited,
+};
 use crate::{
     annotations::APPROVE,
     decide::observed::Candidate,
@@ -18,21 +20,28 @@ pub(super) fn pick(inputs: &RuleInputs, intent: &Intent) -> Pick {
     if let Some(pinned) = pin::follow(inputs, intent) {
         return pinned;
     }
-    let baseline = match Baseline::of(inputs, intent) {
+    let mut baseline = match Baseline::of(inputs, intent, Delay(inputs.delay)) {
         Ok(baseline) => baseline,
         Err(awaited) => return stay(awaited),
     };
-    let pick = latest_that_passes(inputs, &baseline).unwrap_or_else(stay);
+    let mut latest = latest_that_passes(inputs, &baseline);
+    // A new Secret does not wait for its first version.
+    if matches!(latest, Ok(None)) && (inputs.present().is_none() || inputs.awaits_cutover) {
+        baseline.delay = Delay::NONE;
+        latest = latest_that_passes(inputs, &baseline);
+    }
+    let last_resort = || baseline.last_resort().with_problem(no_way_back(inputs));
+    let pick = latest.map_or_else(stay, |latest| latest.unwrap_or_else(last_resort));
     let judged = baseline.judge_the_newest(&pick);
     Pick { judged, ..pick }.with_problem(bad_approval(inputs, intent))
 }
 
-fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Pick, Awaited> {
+fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Option<Pick>, Awaited> {
     let passes = |version: &&Candidate| {
         version.info.leaf_validity.contains(inputs.now) && !is_held(&baseline.judge(version))
     };
     if let Some(newest) = inputs.found.latest.as_ref().filter(passes) {
-        return Ok(baseline.pick(newest));
+        return Ok(Some(baseline.pick(newest)));
     }
     // Only now is the vault asked for more than one version.
     let floor = baseline.floor()?;
@@ -43,14 +52,12 @@ fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Pick, 
         }
         let earlier = inputs.vault.usable(id)?;
         if let Some(version) = earlier.filter(passes) {
-            return Ok(baseline.pick(version));
+            return Ok(Some(baseline.pick(version)));
         }
-        tried += usize::from(earlier.is_some());
+        tried += usize::from(earlier.is_some_and(|it| !baseline.is_too_young(it)));
     }
-    Ok(match floor {
-        Some(floor) if inputs.present() != Some(floor.id()) => baseline.pick(floor),
-        _ => baseline.last_resort().with_problem(no_way_back(inputs)),
-    })
+    let floor = floor.filter(|floor| inputs.present() != Some(floor.id()));
+    Ok(floor.map(|floor| baseline.pick(floor)))
 }
 
 fn bad_approval(inputs: &RuleInputs, intent: &Intent) -> Option<Problem> {
