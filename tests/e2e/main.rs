@@ -30,6 +30,7 @@ mod ownership;
 mod plan;
 mod playground;
 mod prometheus;
+mod renewal;
 mod restores;
 mod revocation;
 mod rollout;

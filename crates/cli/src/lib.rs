@@ -125,7 +125,7 @@ pub async fn execute(command: Command, connection: Connection, mut program: clap
         Command::Verify(verify) => verify.execute(&connection).await,
         Command::Plan(plan) => plan.execute(&connection),
         Command::Convert(convert) => convert.execute(&connection),
-        Command::Check(check) => check.execute().await,
+        Command::Check(check) => check.execute(&connection).await,
         Command::Health(health) => health.execute(),
         Command::Refresh(refresh) => refresh.execute(&connection).await,
         Command::Certificates(certificates) => certificates.execute(&connection).await,

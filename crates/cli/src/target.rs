@@ -55,6 +55,27 @@ pub(crate) fn uri(text: &str) -> Result<CertificateUri, &'static str> {
         .ok_or("write a certificate's URI, https://<the vault's host>/certificates/<name>")
 }
 
+/// As `vault/name`.
+pub(crate) fn certificate(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let uri = match text.split_once('/') {
+        Some((vault, name)) if !vault.contains([':', '.']) => {
+            format!("https://{vault}.vault/certificates/{name}")
+        }
+        _ => text.to_owned(),
+    };
+    let uri = CertificateUri::recorded(&uri).filter(|uri| uri.version().is_none());
+    uri.map(|uri| uri.short())
+        .ok_or("write VAULT/NAME as kvtls certificates lists it, or a URI with no version")
+}
+
+pub(crate) fn unused(certificate: &str, namespace: &str) -> Failure {
+    let (certificate, place) = (quoted(certificate), output::in_namespace(namespace));
+    Failure::other(format!(
+        "nothing uses {certificate}{place}; kvtls certificates -A lists those in use"
+    ))
+}
+
 /// For a command that is about to change the object's annotations.
 pub(crate) fn warn_of_a_restart(object: &Object) {
     if object.restarts_on_edit {

@@ -59,6 +59,9 @@ impl Certificates {
         for row in &mut rows {
             row.life_used = row.share_of_life(now);
         }
+        rows.retain(|row| {
+            self.scope.certificate.is_none() || row.certificate == self.scope.certificate
+        });
         rows.retain(|row| match self.expiring {
             None => true,
             Some(Expiring::Within(time)) => row.expires.is_some_and(|expiry| expiry <= now + time),
@@ -66,6 +69,7 @@ impl Certificates {
         });
         let none = match (self.expiring, self.scope.all) {
             (Some(_), _) => "No certificates expire that soon",
+            _ if self.scope.certificate.is_some() => "That certificate is not in use",
             (None, true) => "No certificates are in use",
             (None, false) => "No vault certificates are in use",
         };

@@ -59,7 +59,9 @@ impl Status {
         }
         let listing = self.gather(&named, &view).await?;
         let mut rows = by_object::rows(&listing);
-        let none = if self.scope.all {
+        let none = if self.scope.certificate.is_some() {
+            "No object uses that certificate"
+        } else if self.scope.all {
             "No object has TLS"
         } else {
             "No managed objects"

@@ -230,6 +230,26 @@ impl Inventory {
         Some(&self.objects.get(&object.parent()?)?.object)
     }
 
+    /// Whether it is a Secret that an operator fills from this `vault/name`.
+    pub(crate) fn is_filled_from(&self, secret: &Key, certificate: &str) -> bool {
+        let secret = self.secrets.get(secret);
+        secret.is_some_and(|it| it.is_looked_after && it.uri.short() == certificate)
+    }
+
+    /// Whether it asks for this `vault/name`, or serves a Secret that has it.
+    pub(crate) fn uses(&self, listed: &Listed, certificate: &str) -> bool {
+        let object = &listed.object;
+        listed.may_be_managed()
+            && object
+                .named_uris()
+                .iter()
+                .any(|uri| uri.short() == certificate)
+            || object
+                .tls_secrets()
+                .iter()
+                .any(|key| self.is_filled_from(key, certificate))
+    }
+
     /// The Secrets that an operator looks after.
     pub(crate) fn managed_secrets(self) -> Result<Vec<VaultSecret>, Failure> {
         self.gaps.require(ApiType::Secret)?;

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, process::ExitCode};
 
 use clap::Args;
 use jiff::Timestamp;
-use kvtls_core::{rollout::steps::abbreviated, source::CertificateUri};
+use kvtls_core::{rollout::steps::abbreviated, source::CertificateUri, stored::RotationState};
 use serde::Serialize;
 
 use super::{changes, records, selection::Selection};
@@ -47,6 +47,7 @@ struct Row {
     served: usize,
     pinned: usize,
     held: usize,
+    waiting: usize,
     rolled_back: usize,
     /// The commands that pinned or approved it, newest first.
     commands: Vec<changes::Change>,
@@ -105,13 +106,8 @@ impl Rows {
 
 fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
     let mut rows = Rows::default();
-    for VaultSecret {
-        uri,
-        versions,
-        expires,
-        ..
-    } in secrets
-    {
+    for secret in secrets {
+        let (uri, versions) = (&secret.uri, &secret.versions);
         for (position, entry) in versions.history.entries().iter().enumerate() {
             let Some(uri) = CertificateUri::recorded(&entry.of.source) else {
                 continue;
@@ -126,16 +122,19 @@ fn rows(secrets: &[VaultSecret]) -> Vec<Row> {
         }
         if let Some(present) = &versions.present {
             let row = rows.of(uri, present);
-            row.expires = row.expires.or(*expires);
+            row.expires = row.expires.or(secret.expires);
             row.served += 1;
             row.pinned += usize::from(versions.holds_its_pin());
         }
         if let Some(held) = &versions.held {
-            rows.of(uri, held).held += 1;
+            match secret.rotation() {
+                RotationState::Waiting => rows.of(uri, held).waiting += 1,
+                _ => rows.of(uri, held).held += 1,
+            }
         }
     }
     let mut rows: Vec<_> = rows.0.into_values().collect();
-    rows.sort_by_key(|row| Reverse((row.held > 0, row.since, row.position)));
+    rows.sort_by_key(|row| Reverse((row.held + row.waiting > 0, row.since, row.position)));
     rows
 }
 
@@ -145,6 +144,7 @@ impl table::Row for Row {
             (self.served, "served"),
             (self.pinned, "pinned"),
             (self.held, "held back"),
+            (self.waiting, "waiting"),
             (self.rolled_back, "rolled back"),
         ];
         let states = states.iter().filter(|(count, _)| *count > 0);

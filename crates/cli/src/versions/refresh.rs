@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kvtls_core::{
     annotations,
-    api::{ApiType, ObjectId},
+    api::{ApiType, Kind, ObjectId},
     settings,
     status::Report,
     stored::Verdict,
@@ -16,7 +16,11 @@ use kvtls_io::cluster::{Receipt, Write};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::{Connection, Exit, Failure, inventory::View, output, target};
+use crate::{
+    Connection, Exit, Failure,
+    inventory::{Reach, View},
+    output, target,
+};
 
 const POLL: Duration = Duration::from_millis(250);
 const CONCURRENCY: usize = 16;
@@ -24,12 +28,20 @@ const CONCURRENCY: usize = 16;
 /// Read objects' certificates from the vault now, and print their health
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  kvtls refresh ingress/web -n shop\n\nExits 1 unless each object is Healthy."
+    after_help = "Examples:\n  kvtls refresh ingress/web -n shop\n  kvtls refresh --certificate shop-vault/web -A\n\nExits 1 unless each object is Healthy."
 )]
 pub(crate) struct Refresh {
     /// Objects, such as ingress/web
-    #[arg(value_name = "KIND/NAME", required = true)]
+    #[arg(value_name = "KIND/NAME", required_unless_present = "certificate", conflicts_with_all = ["certificate", "all_namespaces"])]
     objects: Vec<String>,
+
+    /// Each managed object that uses this certificate
+    #[arg(long, value_name = "VAULT/NAME", value_parser = target::certificate)]
+    certificate: Option<String>,
+
+    /// With --certificate, in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
 
     /// Also exit 1 if rotation has stopped, though a good certificate is served
     #[arg(long)]
@@ -44,10 +56,14 @@ impl Refresh {
     pub(crate) async fn execute(self, connection: &Connection) -> Exit {
         let objects = target::parse_several(&self.objects)?;
         let view = View::open(connection).await?;
-        let objects = Vec::from_iter(objects.iter().map(|named| view.id(named)));
+        let objects = match &self.certificate {
+            Some(certificate) => self.users_of(certificate, &view).await?,
+            None => Vec::from_iter(objects.iter().map(|named| view.id(named))),
+        };
         let refresh = async |id: &ObjectId| {
             let prefix = match objects.len() {
-                1 => String::new(),
+                _ if self.all_namespaces => format!("{}: ", id.with_its_namespace()),
+                1 if self.certificate.is_none() => String::new(),
                 _ => format!("{}: ", id.as_argument()),
             };
             (prefix, self.refresh(id, &view).await)
@@ -64,13 +80,33 @@ impl Refresh {
             }
             let is_well = |report: Report| {
                 report.health.verdict == Verdict::Healthy
-                    && !(self.strict && report.stop().is_some())
+                    && !(self.strict
+                        && report
+                            .record
+                            .secrets
+                            .iter()
+                            .any(|it| it.has_stopped() && !it.is_waiting()))
             };
             if !result.is_ok_and(is_well) {
                 exit = ExitCode::FAILURE;
             }
         }
         Ok(exit)
+    }
+
+    async fn users_of(&self, certificate: &str, view: &View) -> Result<Vec<ObjectId>, Failure> {
+        let namespace = view.namespace(self.all_namespaces);
+        let inventory = view.inventory(Reach::Namespace(namespace)).await?;
+        inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
+        let users = inventory
+            .objects
+            .iter()
+            .filter(|(_, it)| it.is_managed() && inventory.uses(it, certificate));
+        let users = Vec::from_iter(users.map(|(id, _)| id.clone()));
+        if users.is_empty() {
+            return Err(target::unused(certificate, namespace));
+        }
+        Ok(users)
     }
 
     async fn refresh(&self, id: &ObjectId, view: &View) -> Result<Report, Failure> {

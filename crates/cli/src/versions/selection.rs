@@ -3,7 +3,6 @@
 use clap::Args;
 use kvtls_core::{
     api::{Kind, ObjectId},
-    source::CertificateUri,
     text::quoted,
 };
 
@@ -20,25 +19,12 @@ pub(super) struct Selection {
     object: Vec<String>,
 
     /// The Secrets that hold this certificate
-    #[arg(long, value_name = "VAULT/NAME", value_parser = certificate)]
+    #[arg(long, value_name = "VAULT/NAME", value_parser = target::certificate)]
     certificate: Option<String>,
 
     /// In every namespace
     #[arg(short = 'A', long, conflicts_with = "object")]
     all_namespaces: bool,
-}
-
-fn certificate(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    let uri = match text.split_once('/') {
-        Some((vault, name)) if !vault.contains([':', '.']) => {
-            format!("https://{vault}.vault/certificates/{name}")
-        }
-        _ => text.to_owned(),
-    };
-    let uri = CertificateUri::recorded(&uri).filter(|uri| uri.version().is_none());
-    uri.map(|uri| uri.short())
-        .ok_or("write VAULT/NAME as kvtls certificates lists it, or a URI with no version")
 }
 
 impl Selection {

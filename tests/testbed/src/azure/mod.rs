@@ -162,6 +162,14 @@ impl Azure {
         self.state().store_as(certificate, id, value, 1_000_000_000);
     }
 
+    /// As if this much time had passed since each of its versions was made.
+    pub fn age(&self, certificate: &str, time: Duration) {
+        let mut state = self.state();
+        for version in state.versions.get_mut(&in_vault(certificate)).unwrap() {
+            version.created -= time.as_secs();
+        }
+    }
+
     /// Adds a version for these hosts, as a PFX.
     pub fn issue(&self, certificate: &str, hosts: &[&str]) -> Leaf {
         let leaf = Leaf::new(hosts);

@@ -4,6 +4,7 @@ use testbed::{
     Bed, Cluster, Traefik,
     forge::Draft,
     manifests::{self, MANAGED, URI},
+    pki::Leaf,
     project, wait_eq, wait_until,
 };
 
@@ -24,7 +25,7 @@ fn main() {
         "",
     )
     .ok();
-    let _operator = bed.operator(&[]);
+    let _operator = bed.operator(&["--leader-elect"]);
     narrate(&bed, &traefik);
 }
 
@@ -60,10 +61,7 @@ fn narrate(bed: &Bed, traefik: &Traefik) {
     });
     show_tls(bed);
 
-    say("The certificate is renewed in the vault, and rotates by itself:");
-    let renewed = bed.azure.issue("web", &HOSTS);
-    println!("  {}", bed.wait_for_event("web", "CertificateRotated", ""));
-    kvtls(bed, &["status"]);
+    let renewed = renew(bed, traefik);
 
     say(
         "Someone uploads a self-signed certificate by mistake. Clients would refuse it, so kvtls holds it back:",
@@ -96,6 +94,56 @@ fn narrate(bed: &Bed, traefik: &Traefik) {
         "TLS stays up: verified handshakes with {} and {}, on the renewed certificate.",
         HOSTS[0], HOSTS[1]
     ));
+}
+
+fn renew(bed: &Bed, traefik: &Traefik) -> Leaf {
+    let check = |leaf: &Leaf| {
+        let arguments = ["check", "-f", "-", "--certificate", "shop/web", "-A"];
+        let checked = testbed::run(bed.kvtls("admin").args(arguments), leaf.pem());
+        let lines = checked
+            .stdout
+            .lines()
+            .skip_while(|line| !line.starts_with("Loses") && !line.starts_with("Secrets"));
+        println!(
+            "$ kvtls {} < new.pem\n{}",
+            arguments.join(" "),
+            indented(&Vec::from_iter(lines).join("\n"))
+        );
+        checked
+    };
+    say(
+        "Renewal day. The new file is tried against the cluster before it is uploaded, and it lacks a host:",
+    );
+    check(&Leaf::new(&HOSTS[..1])).exits(1);
+    say("The next one is right:");
+    let renewed = Leaf::new(&HOSTS);
+    let checked = check(&renewed).ok();
+    let thumbprint = checked
+        .lines()
+        .find_map(|line| line.strip_prefix("Thumbprint"))
+        .unwrap();
+
+    say("It is uploaded. This Ingress has a rotation delay, as production would, so it waits:");
+    kubectl(
+        bed,
+        &["annotate", "ingress", "web", "kvtls.dev/rotation-delay=10s"],
+    );
+    bed.azure.store("web", &renewed.pfx());
+    wait_until("the wait", || bed.cli(&["status"]).ok().contains("waiting"));
+    kvtls(bed, &["status"]);
+    say("Then it arrives, and every host serves it:");
+    let line = format!(
+        "verify --certificate shop/web -A --thumbprint {} --wait 1m --address {}",
+        &thumbprint.trim()[..8],
+        traefik.address()
+    );
+    let verified = bed.cli(&Vec::from_iter(line.split(' '))).exits(0);
+    println!("$ kvtls {line}\n{}", indented(&verified.stderr));
+    kubectl(
+        bed,
+        &["annotate", "ingress", "web", "kvtls.dev/rotation-delay-"],
+    );
+    renewed
 }
 
 fn say(text: &str) {

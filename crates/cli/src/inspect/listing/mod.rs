@@ -19,6 +19,7 @@ use crate::{
         self,
         table::{Format, Layout, Row},
     },
+    target,
 };
 
 #[derive(Args)]
@@ -26,6 +27,10 @@ pub(super) struct Scope {
     /// In every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
+
+    /// Only what uses this certificate
+    #[arg(long, value_name = "VAULT/NAME", value_parser = target::certificate)]
+    pub certificate: Option<String>,
 
     /// Also what kvtls does not manage, and who fills each Secret; needs no operator
     #[arg(long)]
@@ -66,11 +71,22 @@ impl Scope {
     ) -> Result<Listing, Failure> {
         let reach = Reach::Namespace(view.namespace(self.all_namespaces));
         let mut inventory = view.inventory_with(reach, labels).await?;
+        if let Some(certificate) = &self.certificate {
+            let users = inventory
+                .objects
+                .iter()
+                .filter(|(_, it)| inventory.uses(it, certificate));
+            let users = BTreeSet::from_iter(users.map(|(id, _)| id.clone()));
+            inventory.objects.retain(|id, _| users.contains(id));
+        }
         let objects = &mut inventory.objects;
         objects.retain(|id, it| {
             labels.matches(&it.labels) && (named.is_empty() || named.contains(id))
         });
-        let survey = match (self.all, named.is_empty() && labels.selects_all()) {
+        let survey = match (
+            self.all,
+            named.is_empty() && labels.selects_all() && self.certificate.is_none(),
+        ) {
             (false, _) => None,
             (true, true) => Some(Survey::of_everything(&inventory, view).await?),
             (true, false) => {

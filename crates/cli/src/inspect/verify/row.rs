@@ -46,6 +46,10 @@ pub(super) enum Outcome {
 }
 
 impl Row {
+    pub(super) fn is_well(&self) -> bool {
+        self.problems.is_empty()
+    }
+
     pub(super) fn failing(mut self, result: Outcome, problem: String) -> Self {
         self.result = result;
         self.problems.insert(0, problem);

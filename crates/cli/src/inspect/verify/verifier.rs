@@ -10,7 +10,7 @@ use kvtls_core::{
     key::Key,
     kinds::{Object, Place},
     plan::{Plan, Proxy},
-    source::Address,
+    source::{Address, Source},
     text::quoted,
 };
 use kvtls_io::{
@@ -27,13 +27,14 @@ use crate::{
     Failure,
     inspect::survey::{DEFAULT, Fault, Surveyed},
     installation::installed::Instance,
-    inventory::Hosts,
+    inventory::{Hosts, Inventory},
     lists::RevocationCheck,
 };
 
 /// One object, and all that it takes to judge what its hosts are served.
 pub(super) struct Verifier<'a> {
     pub cluster: &'a Cluster,
+    pub inventory: &'a Inventory,
     pub hosts: &'a Hosts<'a>,
     pub revocation: &'a RevocationCheck,
     pub instance: &'a Instance,
@@ -42,6 +43,10 @@ pub(super) struct Verifier<'a> {
     /// A host that is not kvtls's is compared with the Secret that it names.
     pub is_for_all: bool,
     pub addresses: Vec<Address>,
+    /// Only the hosts of this `vault/name`.
+    pub certificate: Option<&'a str>,
+    /// What that of each served certificate has to start with.
+    pub thumbprint: Option<&'a str>,
 }
 
 struct Target<'a> {
@@ -105,9 +110,26 @@ impl Verifier<'_> {
                 }
                 ours => ours,
             };
-            Some(Target { place, secret })
+            self.is_wanted(index, secret.as_ref())
+                .then_some(Target { place, secret })
         });
         targets.collect()
+    }
+
+    /// A place counts for the certificate that it is to get, as well as for the one that it has.
+    fn is_wanted(&self, place: usize, secret: Option<&Key>) -> bool {
+        let Some(certificate) = self.certificate else {
+            return true;
+        };
+        let mut slots = self.plan.iter().flat_map(|plan| &plan.slots);
+        secret.is_some_and(|key| self.inventory.is_filled_from(key, certificate))
+            || slots.any(|slot| {
+                matches!(&slot.source, Source::Vault(uri) if uri.short() == certificate)
+                    && slot
+                        .places
+                        .binary_search_by_key(&place, |(at, _)| *at)
+                        .is_ok()
+            })
     }
 
     /// One row for each address that leads to this place, or one that says why none does.
@@ -197,6 +219,13 @@ impl Verifier<'_> {
             row.problems
                 .push(format!("the certificate that is served {finding}"));
         }
+        if let Some(expected) = self
+            .thumbprint
+            .filter(|it| !info.thumbprint().starts_with(it))
+        {
+            let served = &info.thumbprint()[..expected.len()];
+            row.problems.insert(0, format!("it serves {served}, and not {expected}: kvtls status says whether a renewal waits or is held"));
+        }
         let name = quoted(row.secret.as_deref().unwrap_or_default());
         row.not_compared = match expected.fault {
             Some(Fault::Hidden) => Some(format!(
@@ -215,10 +244,15 @@ impl Verifier<'_> {
             return row.failing(Outcome::Unknown, why);
         };
         if expected.chain().is_some_and(|it| it.has_same_leaf(&chain)) {
-            return Row {
-                result: Outcome::Served,
-                ..row
+            let is_another = self
+                .thumbprint
+                .is_some_and(|it| !info.thumbprint().starts_with(it));
+            row.result = if is_another {
+                Outcome::Different
+            } else {
+                Outcome::Served
             };
+            return row;
         }
         let holder = self.holder_of(&chain, &info, row.host.as_deref()).await;
         let unexpected = UnexpectedCertificate {

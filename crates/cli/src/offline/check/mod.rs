@@ -1,14 +1,14 @@
 //! `kvtls check`
 
 mod input;
+mod report;
+mod users;
 
 use std::{
     fs::File,
     io,
     net::IpAddr,
     path::{Path, PathBuf},
-    process::ExitCode,
-    sync::Arc,
 };
 
 use clap::{
@@ -16,29 +16,30 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use jiff::Timestamp;
-use kvtls_core::{naming, stored::Reason, text};
+use kvtls_core::naming;
 use kvtls_io::{
     file,
     settings_file::{FromFile, SettingsFile},
 };
-use kvtls_x509::{
-    CertInfo, CheckResult, Host, Loss, Summary, Trust, Unusable, Usage,
-    hold::{Change, Holding, Hosts, Ruling},
-};
-use serde::Serialize;
+use kvtls_x509::{Host, Trust, Unusable, Usage};
 use zeroize::Zeroizing;
 
 use crate::{
-    Exit, Failure,
-    lists::{ListFlags, Standing},
-    output::{self, TextFormat, chain},
+    Connection, Exit, Failure,
+    inventory::View,
+    lists::ListFlags,
+    output::{self, TextFormat},
+    target,
 };
 use input::Input;
+use report::Report;
+use users::Upload;
 
-/// Check a certificate as the operator would, offline, before you upload it
+/// Check a certificate as the operator would, before you upload it
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
+  kvtls check -f new.pfx --certificate shop-vault/web -A
   kvtls check -f web.pfx --host shop.example.com --password-stdin < password.txt
   kvtls check -f new.pem --against old.pem --host shop.example.com
 
@@ -55,6 +56,14 @@ pub(crate) struct Check {
     /// The certificate that it would replace, with or without its key
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
+
+    /// Judge it for each Secret that holds this certificate now; only this needs a cluster
+    #[arg(long, value_name = "VAULT/NAME", value_parser = target::certificate, conflicts_with = "against")]
+    certificate: Option<String>,
+
+    /// With --certificate, in every namespace
+    #[arg(short = 'A', long, requires = "certificate")]
+    all_namespaces: bool,
 
     /// Which side of the handshake it is for
     #[arg(
@@ -87,42 +96,6 @@ value_parser = usage()
     output: TextFormat,
 }
 
-/// Scripts read this as JSON: add fields, but never rename one.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Report {
-    verdict: Verdict,
-    /// Without one, the verdict is what the chain would get with its key.
-    has_key: bool,
-    thumbprint: Option<String>,
-    warnings: Vec<Warning>,
-    /// What it lacks, and the one that it would replace has.
-    loses: Vec<String>,
-    names: Vec<String>,
-    addresses: Vec<IpAddr>,
-    /// The earliest on the path.
-    expires: Option<Timestamp>,
-    trusted: bool,
-    chain: Vec<Summary>,
-    checks: Vec<CheckResult>,
-    revocation: Option<Standing>,
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Publish,
-    Hold,
-    #[default]
-    Refuse,
-}
-
-#[derive(Serialize)]
-struct Warning {
-    reason: Reason,
-    message: String,
-}
-
 fn usage() -> impl TypedValueParser<Value = Usage> {
     PossibleValuesParser::new(["server", "client"]).map(|side| {
         if side.eq_ignore_ascii_case("client") {
@@ -143,7 +116,7 @@ fn host(text: &str) -> Result<Host, &'static str> {
 }
 
 impl Check {
-    pub(crate) async fn execute(self) -> Exit {
+    pub(crate) async fn execute(self, connection: &Connection) -> Exit {
         let password = self.password()?;
         let trust =
             SettingsFile::<Trust>::open(self.ca_bundle.as_deref()).map_err(Failure::input)?;
@@ -159,12 +132,12 @@ impl Check {
                 opened => Ok(opened),
             }
         };
-        let check = |input: Input| input.chain.check_for(self.usage, &trust, now);
+        let check = |input: &Input| input.chain.check_for(self.usage, &trust, now);
         let revocation = self.lists.open()?;
         let present = match &self.against {
             Some(path) => Some(
                 revocation
-                    .of(check(open(path)?.map_err(|cause| unopened(path, cause))?))
+                    .of(check(&open(path)?.map_err(|cause| unopened(path, cause))?))
                     .await
                     .0,
             ),
@@ -174,24 +147,30 @@ impl Check {
         let has_key = next
             .as_ref()
             .map_or_else(|cause| *cause != Unusable::NoKey, |input| input.has_key);
-        let (next, report) = match next {
+        let (next, mut report) = match next {
             Ok(input) => {
-                let (next, standing) = revocation.of(check(input)).await;
-                let report = Report::of(&next, standing, present.as_deref(), &self.host, now);
+                let (next, standing) = revocation.of(check(&input)).await;
+                let mut report = Report::of(&next, standing, present.as_deref(), &self.host, now);
+                if let Some(certificate) = &self.certificate {
+                    let upload = Upload {
+                        certificate,
+                        chain: &input.chain,
+                        revocation: next.revocation.as_ref(),
+                        trust: self.ca_bundle.as_ref().map(|_| &*trust),
+                    };
+                    let view = View::open(connection).await?;
+                    report.add(upload.outlooks(self.all_namespaces, &view).await?);
+                }
                 (Some(next), report)
             }
             Err(cause) => (None, Report::refusing(cause)),
         };
-        let report = Report { has_key, ..report };
+        report.has_key = has_key;
         output::print(&match self.output {
             TextFormat::Text => report.text(next, now),
             TextFormat::Json => output::json(&report) + "\n",
         })?;
-        Ok(if report.warnings.is_empty() {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        Ok(crate::exit_code(report.is_well()))
     }
 
     fn password(&self) -> Result<Zeroizing<String>, Failure> {
@@ -243,138 +222,4 @@ fn unopened(path: &Path, cause: Unusable) -> Failure {
         _ => cause.fix(),
     };
     Failure::input(format!("{} {cause}: {fix}", path.display()))
-}
-
-impl Report {
-    fn of(
-        next: &CertInfo,
-        revocation: Standing,
-        present: Option<&CertInfo>,
-        hosts: &[Host],
-        now: Timestamp,
-    ) -> Self {
-        let change = |present| Change {
-            present,
-            next,
-            hosts: Hosts {
-                wanted: hosts,
-                ..Hosts::default()
-            },
-            now,
-        };
-        let (verdict, objection) =
-            match present.map(|present| change(present).ruling(Holding::EveryRegression)) {
-                None | Some(Ruling::Publish) => (Verdict::Publish, None),
-                Some(Ruling::PublishDespite(objection)) => (Verdict::Publish, Some(objection)),
-                Some(Ruling::Hold(objection)) => (Verdict::Hold, Some(objection)),
-            };
-        let objection =
-            objection.map(|why| Warning::new(Reason::for_objection(&why), &why, why.fix()));
-        let findings = next.findings(hosts, now).into_iter();
-        let findings = findings
-            .map(|finding| Warning::new(Reason::for_finding(&finding), &finding, finding.fix()));
-        // A defect that is the cause of a hold is said once.
-        let mut warnings: Vec<_> = objection.into_iter().chain(findings).collect();
-        let losses = present
-            .map(|present| Loss::between(present, next))
-            .unwrap_or_default();
-        warnings.extend(losses.iter().filter_map(|lost| match lost {
-            Loss::Roots(_) if next.is_trusted() => Some(Warning::new(
-                Reason::ChainIncomplete,
-                lost,
-                "if they matter, upload it with a cross-signature from that root",
-            )),
-            Loss::Names(_) if hosts.is_empty() => Some(Warning::new(
-                Reason::HostNotCovered,
-                lost,
-                "if no host needs them, name those in use with --host",
-            )),
-            _ => None,
-        }));
-        let mut seen = std::collections::HashSet::new();
-        warnings.retain(|warning| seen.insert(warning.message.clone()));
-        Self {
-            verdict,
-            has_key: true,
-            thumbprint: Some(next.thumbprint()),
-            warnings,
-            loses: losses.iter().map(|lost| format!("it {lost}")).collect(),
-            names: next.names.to_vec(),
-            addresses: next.addresses.to_vec(),
-            expires: Some(next.expiry()),
-            trusted: next.is_trusted(),
-            chain: next.summaries().collect(),
-            checks: next.check_results(),
-            revocation: Some(revocation),
-        }
-    }
-
-    fn refusing(cause: Unusable) -> Self {
-        let message = format!("the file {cause}: {}", cause.fix());
-        Self {
-            warnings: vec![Warning {
-                reason: Reason::CertificateInvalid,
-                message,
-            }],
-            ..Self::default()
-        }
-    }
-
-    fn text(&self, info: Option<Arc<CertInfo>>, now: Timestamp) -> String {
-        let verdict = match self.verdict {
-            Verdict::Publish if self.warnings.is_empty() => "It would be published.",
-            Verdict::Publish
-                if info
-                    .as_ref()
-                    .is_some_and(|info| !info.defects.is_empty() || info.revocation.is_some()) =>
-            {
-                "It would be published with a Warning, unless a certificate without that defect is in place."
-            }
-            Verdict::Publish => "It would be published with a Warning.",
-            Verdict::Hold => "It would be held back, and the present certificate would stay.",
-            Verdict::Refuse => "It would be refused.",
-        };
-        let mut sections = Vec::new();
-        if let Some(info) = &info {
-            let names = info.all_names();
-            let names = if names.is_empty() {
-                "none".to_owned()
-            } else {
-                text::listed(&names, 20)
-            };
-            sections.push(("Names", vec![names]));
-            sections.push(("Thumbprint", vec![info.thumbprint()]));
-            sections.push(("Chain", chain::certificates(info, now)));
-            sections.push(("Checks", chain::checks(info)));
-            sections.extend(
-                self.revocation
-                    .as_ref()
-                    .map(|it| ("Revocation", it.lines())),
-            );
-        }
-        let warnings = self
-            .warnings
-            .iter()
-            .map(|warning| format!("{}: {}", warning.reason, warning.message));
-        sections.push(("Loses", self.loses.clone()));
-        sections.push(("Warnings", warnings.collect()));
-        let mut verdict = vec![verdict.to_owned()];
-        if !self.has_key && info.is_some() {
-            verdict.push("The file holds no private key, so only its chain was judged. Upload it with its key.".to_owned());
-        }
-        sections.push(("Verdict", verdict));
-        sections
-            .iter()
-            .map(|(heading, lines)| output::section(heading, lines, None))
-            .collect()
-    }
-}
-
-impl Warning {
-    fn new(reason: Reason, what: &impl std::fmt::Display, fix: &str) -> Self {
-        Self {
-            reason,
-            message: format!("the certificate {what}: {fix}"),
-        }
-    }
 }
