@@ -41,7 +41,7 @@ pub struct Cert {
 }
 
 impl Key {
-    pub fn p256() -> Self {
+    pub fn ec() -> Self {
         Self::of(KeyPair::generate().unwrap())
     }
 
@@ -104,7 +104,7 @@ impl Draft {
     fn new(name: &str, hosts: &[&str]) -> Self {
         Self {
             params: leaf_params(hosts),
-            key: Key::p256(),
+            key: Key::ec(),
             options: Vec::new(),
         }
         .named(name)

@@ -488,7 +488,7 @@ impl Account {
             let issued = vault.versions[version].issued;
             let is_in_reach = had.is_some()
                 || is_available(version, vault)
-                    && !vault.is_too_young(version)
+                    && !vault.was_too_young(version)
                     && self.served.contains(&version)
                     && !self.is_out(name, version)
                     && !self.left.contains(&(name.namespace, version));

@@ -158,6 +158,8 @@ pub struct Vault {
     pub has_a_delay: bool,
     /// When it was last up.
     pub now: Timestamp,
+    /// The same, before this step.
+    pub before: Timestamp,
     pub forbids_listing: bool,
     pub have_days_passed: bool,
     pub has_had_none_enabled: bool,
@@ -201,6 +203,10 @@ impl Vault {
 
     pub fn is_too_young(&self, version: usize) -> bool {
         self.has_a_delay && self.now < self.versions[version].created + DELAY
+    }
+
+    pub fn was_too_young(&self, version: usize) -> bool {
+        self.has_a_delay && self.before < self.versions[version].created + DELAY
     }
 
     pub fn has_expired(&self, issued: &Issued) -> bool {

@@ -90,6 +90,7 @@ impl World {
 
     fn take(&mut self, step: Step) -> Moment {
         let mut failure = None;
+        self.vault.before = self.vault.now;
         let versions = &mut self.vault.versions;
         match step {
             Step::Nothing | Step::FailWrites => {}

@@ -202,7 +202,7 @@ fn no_ordinary_renewal_is_held() {
             .key(if random.bool() {
                 Key::rsa(0)
             } else {
-                Key::p256()
+                Key::ec()
             })
             .self_signed();
         // Each has intermediates of its own, sometimes of the same names, and may have a renewed copy of the root.
