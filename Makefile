@@ -4,7 +4,7 @@ SERVERS := etcd kube-apiserver kube-controller-manager kubectl helm traefik ngin
 # The tests mostly wait for servers, so more can run than there are cores.
 THREADS ?= 6
 # The only tests that are ignored are those on other projects' data, which is not in this repository.
-OUTSIDE_DATA := $(addprefix ../shared/,health keyvault oddities renewals)
+OUTSIDE_DATA := $(addprefix ../shared/,convert health keyvault oddities renewals)
 TEST_FLAGS := --test-threads $(THREADS) $(if $(filter-out $(wildcard $(OUTSIDE_DATA)),$(OUTSIDE_DATA)),,--include-ignored $(if $(PKITS),,--skip pkits))
 SEEDS ?= 1..20
 RELEASED ?= 8ec09f6 8651c9c 1551a7c

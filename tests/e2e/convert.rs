@@ -11,7 +11,8 @@ fn listener_name(host: &str) -> String {
     host.replace("*", "wildcard").replace('.', "-")
 }
 
-/// What ingress2gateway makes of these Ingresses: a plain listener for each host, and one for HTTPS where `spec.tls` has it.
+/// What ingress2gateway makes of these Ingresses: a plain listener for each host. Where `spec.tls` has the host,
+/// there is one for HTTPS too, and a route that redirects to it.
 fn as_ingress2gateway(ingresses: &[Value]) -> Vec<Value> {
     let (mut listeners, mut routes) = (Vec::new(), Vec::new());
     for ingress in ingresses {
@@ -34,8 +35,17 @@ fn as_ingress2gateway(ingresses: &[Value]) -> Vec<Value> {
                     listener(&format!("{name}-https"), host)
                         .with(&["tls", "certificateRefs"], references),
                 );
+                let https =
+                    json!({"name": "edge", "port": 443, "sectionName": format!("{name}-https")});
+                routes.push(route(&name, host, https));
+                routes.push(redirect(
+                    &format!("{name}-http"),
+                    host,
+                    json!({"name": "edge", "port": 80}),
+                ));
+            } else {
+                routes.push(route(&name, host, json!({"name": "edge"})));
             }
-            routes.push(route(&name, host, json!({"name": "edge"})));
         }
     }
     let edge = gateway("edge", &listeners)
@@ -48,6 +58,15 @@ fn route(name: &str, host: &str, parent: Value) -> Value {
     let spec = json!({"hostnames": [host], "parentRefs": [parent], "rules": rules});
     object("gateway.networking.k8s.io/v1", "HTTPRoute", name, spec)
         .with(&["status", "parents"], json!([]))
+}
+
+fn redirect(name: &str, host: &str, parent: Value) -> Value {
+    let to_https = json!({"type": "RequestRedirect", "requestRedirect": {"scheme": "https", "statusCode": 308}});
+    route(name, host, parent).with(&["spec", "rules"], json!([{"filters": [to_https]}]))
+}
+
+fn without_a_redirect(ingress: Value) -> Value {
+    ingress.annotated("nginx.ingress.kubernetes.io/ssl-redirect", "false")
 }
 
 fn filter(command: &[&str], documents: &[Value]) -> Run {
@@ -76,7 +95,7 @@ fn converted(ingresses: &[Value], others: &[Value]) -> Vec<Value> {
 
 #[test]
 fn an_ingress_from_git_or_from_the_cluster_gives_the_same_listener() {
-    let from_git = web().annotated(ACCOUNT, "reader");
+    let from_git = without_a_redirect(web().annotated(ACCOUNT, "reader"));
     let tls = json!({
         "certificateRefs": [{"group": "", "kind": "Secret", "name": "kv-gw-cert-edge-shop-example-com-https"}],
         "options": {URI: uri("web"), ACCOUNT: "reader"},
@@ -96,16 +115,16 @@ fn an_ingress_from_git_or_from_the_cluster_gives_the_same_listener() {
 
 #[test]
 fn a_route_that_names_its_listener_gets_the_new_one_unless_it_redirects() {
-    let redirect = json!([{"filters": [{"type": "RequestRedirect", "requestRedirect": {"scheme": "https", "statusCode": 308}}]}]);
     let by_name = json!({"name": "edge", "sectionName": "shop-example-com-http"});
     let by_port = json!({"name": "edge", "port": 80});
     let output = converted(
-        &[web()],
+        &[without_a_redirect(web())],
         &[
             as_ingress2gateway(&[web()]).remove(0),
             route("by-name", HOST, by_name.clone()),
             route("by-port", HOST, by_port.clone()),
-            route("redirect", HOST, by_port.clone()).with(&["spec", "rules"], redirect),
+            redirect("redirect", HOST, by_port.clone()),
+            redirect("loop", HOST, json!({"name": "edge"})),
             route("other-host", "other.example.com", by_port.clone()),
         ],
     );
@@ -115,8 +134,12 @@ fn a_route_that_names_its_listener_gets_the_new_one_unless_it_redirects() {
         .collect();
     let expected = json!([
         [by_name, {"name": "edge", "sectionName": "shop-example-com-https"}],
-        [by_port, {"name": "edge", "port": 443}],
+        [
+            {"name": "edge", "port": 80, "sectionName": "shop-example-com-http"},
+            {"name": "edge", "port": 443, "sectionName": "shop-example-com-https"},
+        ],
         [by_port],
+        [by_name],
         [by_port],
     ]);
     assert_eq!(json!(parents), expected);
@@ -124,9 +147,11 @@ fn a_route_that_names_its_listener_gets_the_new_one_unless_it_redirects() {
 
 #[test]
 fn a_host_with_an_issuer_keeps_it() {
-    let mixed = [ingress("web", &[HOST, "a.example.org", "b.example.org"])
-        .managed("web")
-        .annotated(OVERRIDES, "example.org=ClusterIssuer/le")];
+    let mixed = [
+        without_a_redirect(ingress("web", &[HOST, "a.example.org", "b.example.org"]))
+            .managed("web")
+            .annotated(OVERRIDES, "example.org=ClusterIssuer/le"),
+    ];
     let output = converted(&mixed, &as_ingress2gateway(&mixed));
     assert_eq!(
         output[0]["metadata"]["annotations"][OVERRIDES],
@@ -222,7 +247,11 @@ fn ten_ingresses_move_to_a_gateway_and_no_handshake_fails() {
     let bed = own_bed();
     bed.cluster.install_gateway_api();
     bed.cluster.start_garbage_collector();
-    let (old, new) = (Traefik::for_ingresses(&bed), Traefik::for_gateways(&bed));
+    let http = free_port();
+    let (old, new) = (
+        Traefik::for_ingresses(&bed),
+        Traefik::for_gateways_with_http(&bed, http),
+    );
     let client_id = "cccccccc-0000-0000-0000-000000000000";
     bed.azure
         .federate(client_id, &bed.namespace, "reader", "shop/");
@@ -267,7 +296,7 @@ fn ten_ingresses_move_to_a_gateway_and_no_handshake_fails() {
     }
     let before_the_switch = old.visit(&hosts);
 
-    // The steps of docs/gateways.md. Only the port is this Traefik's own, and it has none for plain HTTP.
+    // The steps of docs/gateways.md. Only the ports are this Traefik's own.
     let live = parse(&bed.kubectl(&["get", "ingress", "-o", "yaml"], "").ok()).remove(0);
     let input = [
         vec![live.clone()],
@@ -276,7 +305,8 @@ fn ten_ingresses_move_to_a_gateway_and_no_handshake_fails() {
     .concat();
     let manifests = filter(&["convert", "-n", &bed.namespace], &input)
         .ok()
-        .replace("port: 443", &format!("port: {}", new.port));
+        .replace("port: 443", &format!("port: {}", new.port))
+        .replace("port: 80\n", &format!("port: {http}\n"));
     bed.kubectl(&["apply", "-f", "-"], &manifests).ok();
     wait_until("the old hosts to verify at the new address", || {
         bed.cli(&["verify", "--address", &new.address()]).code == Some(0)
@@ -306,6 +336,11 @@ fn ten_ingresses_move_to_a_gateway_and_no_handshake_fails() {
         &bed.azure.issue("pay", &["*.example.org"]),
     );
     after_the_switch.saw_no_failure();
+    let request = format!(
+        "-s --noproxy * -w %{{http_code}},%{{redirect_url}} -H Host:{HOST} http://127.0.0.1:{http}/"
+    );
+    let answer = run(tool("curl").args(request.split(' ')), "").ok();
+    assert!(answer.contains(&format!("308,https://{HOST}")), "{answer}");
     assert_eq!(bed.annotation("Gateway", "edge", HEALTH), "Healthy");
     assert_eq!(
         bed.reasons("edge")
@@ -313,4 +348,162 @@ fn ten_ingresses_move_to_a_gateway_and_no_handshake_fails() {
             .find(|reason| *reason != "CertificateRotated"),
         None
     );
+}
+
+#[test]
+fn a_redirect_is_kept_by_the_recipe_and_missed_without_it() {
+    let from_git = [web()];
+    filter(
+        &["convert"],
+        &[&from_git[..], &as_ingress2gateway(&from_git)].concat(),
+    )
+    .exits(1)
+    .complains("port 80 would no longer redirect");
+    let planned = parse(&filter(&["plan"], &from_git).ok());
+    converted(&from_git, &as_ingress2gateway(&planned));
+}
+
+#[test]
+fn a_class_that_takes_no_options_gets_annotations() {
+    let ingresses = [
+        web().with_tls(SECRET, &[HOST]),
+        ingress("api", &["api.example.org"])
+            .managed("api")
+            .with_tls("keyvault-api", &["api.example.org"]),
+    ];
+    for class in ["nginx", "approuting-istio"] {
+        let mut others = as_ingress2gateway(&ingresses);
+        others[0]["spec"]["gatewayClassName"] = class.into();
+        let flag = format!("--gateway-class={class}");
+        let printed = filter(&["convert", &flag], &[&ingresses[..], &others].concat()).ok();
+        assert!(
+            !printed.contains("options")
+                && printed.contains(&uri("web"))
+                && printed.contains(&uri("api")),
+            "{printed}"
+        );
+        filter(&["plan", "--strict", &flag], &parse(&printed)).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs outside data"]
+fn outside_inputs_are_mended_or_refused() {
+    let folder = outside_data("convert").unwrap();
+    for (file, code, words) in [
+        ("host-in-no-rule", 1, "no longer redirect"),
+        ("passthrough", 1, "conflict"),
+        ("redirect-loop", 1, "no route serves it"),
+        ("route-by-port", 1, "no longer redirect"),
+        ("tls-is-a-list", 2, "is a list"),
+        ("uri-only", 1, "stays on Secret \"keyvault-b\""),
+    ] {
+        let input = std::fs::read(folder.join(format!("{file}.yaml"))).unwrap();
+        let ended = offline(&["convert", "-f", "-"], input)
+            .exits(code)
+            .complains(words);
+        assert!(!ended.stdout.contains("name: site"), "{file}");
+    }
+}
+
+fn generated(random: &mut fastrand::Rng) -> (Vec<Value>, Vec<Value>) {
+    let hosts = random.choose_multiple([HOST, "api.example.com", "*.example.org"], 2);
+    let ingress = |(at, host): (usize, &&str)| {
+        without_a_redirect(ingress(&format!("web-{at}"), &[host]).managed("web"))
+    };
+    let ingresses = Vec::from_iter(hosts.iter().enumerate().map(ingress));
+    let mut listeners = as_ingress2gateway(&ingresses)[0]["spec"]["listeners"]
+        .as_array()
+        .unwrap()
+        .clone();
+    for number in 0..random.usize(..3) {
+        let host = random
+            .choice([hosts[0], hosts[1], "*.example.com", "other.example.com"])
+            .unwrap();
+        let (name, secret) = (
+            format!("extra-{number}"),
+            random.choice(["keyvault-web-0", "theirs"]).unwrap(),
+        );
+        listeners.push(match random.u8(..3) {
+            0 => listener(&name, host).with(&["protocol"], "TLS").with(&["tls"], json!({"mode": "Passthrough"})),
+            1 => json!({"name": name, "hostname": host, "protocol": "HTTP", "port": random.choice([80, 443, 8080])}),
+            _ => listener(&name, host).with(&["tls", "certificateRefs"], json!([{"name": secret}])),
+        });
+    }
+    let mut others = vec![gateway("edge", &listeners)];
+    for (number, host) in hosts.iter().chain(&hosts[..random.usize(..2)]).enumerate() {
+        let parents = [
+            json!({"name": "edge"}),
+            json!({"name": "edge", "port": 80}),
+            json!({"name": "edge", "sectionName": format!("{}-http", listener_name(host))}),
+        ];
+        let make = if random.u8(..5) == 0 { redirect } else { route };
+        let mut route = make(
+            &format!("route-{number}"),
+            host,
+            random.choice(&parents).unwrap().clone(),
+        );
+        if random.u8(..8) == 0 {
+            route["spec"]["parentRefs"]
+                .as_array_mut()
+                .unwrap()
+                .push(parents[1].clone());
+        }
+        others.push(route);
+    }
+    (ingresses, others)
+}
+
+/// The API server judges what is printed, and the rest is stated here apart from the product.
+#[test]
+fn whatever_exits_0_applies_and_serves_each_host_without_its_ingress() {
+    let bed = bed();
+    let mut successes = 0;
+    for seed in 0..200 {
+        let (ingresses, others) = generated(&mut fastrand::Rng::with_seed(seed));
+        let ended = filter(&["convert"], &[&ingresses[..], &others].concat());
+        if ended.code != Some(0) {
+            ended.exits(1);
+            continue;
+        }
+        successes += 1;
+        let (output, about) = (
+            parse(&ended.stdout),
+            format!("seed {seed}: {}", ended.stdout),
+        );
+        for object in &output {
+            let path = bed.path(object["kind"].as_str().unwrap()) + "?dryRun=All";
+            bed.request("POST", &path, object).expect(&about);
+        }
+        assert!(!ended.stdout.contains("keyvault-web-"), "{about}");
+        let listeners = output[0]["spec"]["listeners"].as_array().unwrap();
+        for host in ingresses.iter().map(|it| &it["spec"]["rules"][0]["host"]) {
+            let on_443 = || listeners.iter().filter(|it| it["port"] == 443);
+            let [https] = Vec::from_iter(on_443().filter(|it| it["hostname"] == *host))[..] else {
+                panic!("{about}");
+            };
+            assert!(
+                https["tls"]["options"][URI] == uri("web")
+                    && on_443().all(|it| it["protocol"] != "HTTP"),
+                "{about}"
+            );
+            let picks = |to: &Value| {
+                [("sectionName", "name"), ("port", "port")]
+                    .iter()
+                    .all(|(one, other)| to[one].is_null() || to[one] == https[other])
+            };
+            let specs = output[1..].iter().map(|route| &route["spec"]);
+            let attached = specs.filter(|it| {
+                it["hostnames"][0] == *host
+                    && it["parentRefs"].as_array().unwrap().iter().any(picks)
+            });
+            let redirects =
+                Vec::from_iter(attached.map(|it| it["rules"][0]["backendRefs"].is_null()));
+            assert!(
+                !redirects.is_empty() && !redirects.contains(&true),
+                "{about}"
+            );
+        }
+    }
+    assert!((40..190).contains(&successes), "{successes}");
 }

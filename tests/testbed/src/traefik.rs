@@ -46,6 +46,15 @@ impl Traefik {
         Self::start(bed, "kubernetesgateway")
     }
 
+    /// The same, with this port for plain HTTP too.
+    pub fn for_gateways_with_http(bed: &Bed, http: u16) -> Self {
+        let flags = [
+            format!("--providers.kubernetesgateway.namespaces={}", bed.namespace),
+            format!("--entrypoints.web.address=127.0.0.1:{http}"),
+        ];
+        Self::with_flags(free_port(), bed.cluster.port, bed, &flags)
+    }
+
     /// For IngressRoutes, TLSStores and TLSOptions.
     pub fn for_its_own_resources(bed: &Bed) -> Self {
         Self::start(bed, "kubernetescrd")

@@ -236,10 +236,11 @@ impl Spec {
             .collect()
     }
 
-    pub(super) fn listens_for(&self, host: Option<&Host>) -> bool {
+    pub(super) fn host_names(&self) -> Vec<Option<&Host>> {
         self.listeners
             .iter()
-            .any(|listener| listener.hostname.as_ref() == host)
+            .map(|it| it.hostname.as_ref())
+            .collect()
     }
 
     pub(super) fn references(&self) -> Vec<Option<&str>> {

@@ -211,9 +211,12 @@ impl Object {
         }
     }
 
-    /// Whether some listener, of any protocol, has exactly this host name, or has none.
-    pub fn listens_for(&self, host: Option<&Host>) -> bool {
-        matches!(&self.spec, Spec::Gateway(spec) if spec.listens_for(host))
+    /// That of each listener, of any protocol.
+    pub fn host_names(&self) -> Vec<Option<&Host>> {
+        match &self.spec {
+            Spec::Gateway(spec) => spec.host_names(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn allowed_sets(&self) -> AllowedSets {

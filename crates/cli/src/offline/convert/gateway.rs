@@ -6,24 +6,30 @@ use kvtls_core::{
     annotations as key,
     api::Kind,
     key::Key,
-    kinds::{Object, Place},
+    kinds::{ClassRef, Object, Place},
     naming,
     settings::UseIngressTls,
-    source::{Issuer, Source},
+    source::Source,
     text::quoted,
 };
 use kvtls_x509::Host;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Complaints,
+    listeners::{Listener, Listeners},
     moves::{Move, name_of},
-    routes::AddedListener,
+    outcome::MAX_LISTENERS,
 };
-use crate::offline::{input::Document, manifests::World};
+use crate::{
+    Failure,
+    offline::{input::Document, manifests::World},
+};
 
-/// The Gateway API's limit.
-const MAX_LISTENERS: usize = 64;
+/// For these a source is given in the Gateway's annotations. NGINX Gateway Fabric refuses options that it does not know,
+/// and App Routing would have the CSI driver write the Secret too.
+const CLASSES_WITHOUT_OPTIONS: [&str; 2] = ["nginx", "approuting"];
 
 pub(super) struct Gateway<'a> {
     pub document: &'a Document,
@@ -42,9 +48,10 @@ impl Gateway<'_> {
         mut moves: Vec<&Move>,
         manifest: &mut Value,
         complaints: &mut Complaints,
-    ) -> Vec<AddedListener> {
-        let mut complain =
-            |what: String| complaints.add(self.document, &format!("{}: {what}", self.object.id));
+    ) -> Result<Listeners, Failure> {
+        let mut all = self.listeners_in(manifest)?;
+        let mut complain = |what: String| complaints.about(self.document, &self.object.id, [what]);
+        moves.retain(|_| all.len() <= MAX_LISTENERS);
         let class = self.world.plan(self.object).class;
         if !class.is_ours && !moves.is_empty() {
             complain(format!(
@@ -53,7 +60,6 @@ impl Gateway<'_> {
         }
         // An issuer takes annotations, which bear on every listener that has no options yet.
         moves.sort_by_key(|to| matches!(to.source, Source::Issuer(_)));
-        let mut added = Vec::new();
         for (position, to) in moves.iter().enumerate() {
             let mut edited = manifest.clone();
             let made = self.edit(to, &mut edited).and_then(|listener| {
@@ -65,7 +71,7 @@ impl Gateway<'_> {
             match made {
                 Ok(listener) => {
                     *manifest = edited;
-                    added.extend(listener);
+                    all.extend(listener);
                 }
                 Err(cause) => complain(format!(
                     "{} is not moved, since {cause}",
@@ -73,10 +79,32 @@ impl Gateway<'_> {
                 )),
             }
         }
-        added
+        Ok(Listeners { all })
     }
 
-    fn edit(&self, to: &Move, manifest: &mut Value) -> Result<Option<AddedListener>, String> {
+    /// A parser takes a list for an object with the same fields, and the API server does not.
+    fn listeners_in(&self, manifest: &Value) -> Result<Vec<Listener>, Failure> {
+        let listeners = manifest["spec"]["listeners"]
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
+        let parts = listeners.iter().flat_map(|it| [it, &it["tls"]]);
+        if parts
+            .chain([&manifest["spec"], &manifest["metadata"]])
+            .any(Value::is_array)
+        {
+            return Err(self.document.error("its metadata, its spec, a listener or a tls block is a list: take the dash or the brackets off"));
+        }
+        let read =
+            |listener| Listener::deserialize(listener).map_err(|error| self.document.error(error));
+        listeners.iter().map(read).collect()
+    }
+
+    fn takes_options(&self) -> bool {
+        !matches!(&self.object.class, ClassRef::Named(class) if CLASSES_WITHOUT_OPTIONS.iter().any(|it| class.contains(it)))
+    }
+
+    /// Returns the listener that it has added, if it has.
+    fn edit(&self, to: &Move, manifest: &mut Value) -> Result<Option<Listener>, String> {
         let listeners = manifest["spec"]["listeners"]
             .as_array_mut()
             .ok_or("the Gateway has no listeners")?;
@@ -97,7 +125,10 @@ impl Gateway<'_> {
             let plain = plain
                 .ok_or("its listeners are neither HTTP nor HTTPS, and kvtls leaves those alone")?;
             let https = https_beside(plain, listeners);
-            added = Some(AddedListener::new(&self.object.id.key, plain, &https));
+            let added_beside = plain["name"].as_str().map(str::to_owned);
+            added = Listener::deserialize(&https)
+                .ok()
+                .map(|it| Listener { added_beside, ..it });
             listeners.push(https);
         }
         for listener in listeners
@@ -106,8 +137,8 @@ impl Gateway<'_> {
         {
             self.point(listener, to)?;
         }
-        if let Source::Issuer(issuer) = &to.source {
-            self.add_override(manifest, to, issuer);
+        if matches!(to.source, Source::Issuer(_)) || !self.takes_options() {
+            self.add_override(manifest, to);
         }
         Ok(added)
     }
@@ -139,7 +170,7 @@ impl Gateway<'_> {
         if !matches!(references, [only] if only["name"] == secret) {
             tls["certificateRefs"] = json!([{"group": "", "kind": "Secret", "name": secret}]);
         }
-        let Source::Vault(uri) = &to.source else {
+        let (Source::Vault(uri), true) = (&to.source, self.takes_options()) else {
             return Ok(());
         };
         // What is there already stays, and the planner says whether it means the same.
@@ -154,14 +185,20 @@ impl Gateway<'_> {
         Ok(())
     }
 
-    /// A listener's options cannot name an issuer, so the Gateway opts in, and overrides the host.
-    fn add_override(&self, manifest: &mut Value, to: &Move, issuer: &Issuer) {
+    /// Where a listener's options cannot name the source, the Gateway opts in, and overrides the host.
+    fn add_override(&self, manifest: &mut Value, to: &Move) {
         let Ok(gateway) = self.read(manifest) else {
             return;
         };
         let annotations = &mut manifest["metadata"]["annotations"];
         if gateway.annotations.flag(key::MANAGED) != Ok(Some(true)) {
-            if self.world.settings().use_ingress_tls == UseIngressTls::Disabled {
+            if let Source::Vault(uri) = &to.source {
+                annotations[key::MANAGED] = "true".into();
+                annotations[key::URI] = uri.to_string().into();
+                if let Some(account) = &to.service_account {
+                    annotations[key::SERVICE_ACCOUNT] = account.as_str().into();
+                }
+            } else if self.world.settings().use_ingress_tls == UseIngressTls::Disabled {
                 annotations[key::MANAGED] = "true".into();
                 let uri = gateway
                     .annotations
@@ -172,8 +209,8 @@ impl Gateway<'_> {
                 annotations[key::CERT_MANAGER] = "true".into();
             }
         }
-        let host = to.host.as_ref().map_or("", Host::as_str);
-        let pair = format!("{}={issuer}", host.trim_start_matches("*."));
+        let Some(host) = &to.host else { return };
+        let pair = format!("{}={}", host.as_str().trim_start_matches("*."), to.source);
         match gateway.annotations.get(key::HOST_OVERRIDES) {
             Some(pairs) if pairs.split([',', '\n']).any(|known| known.trim() == pair) => {}
             Some(pairs) => annotations[key::HOST_OVERRIDES] = format!("{pairs}\n{pair}").into(),
@@ -204,7 +241,7 @@ impl Gateway<'_> {
             }
             if !still_to_move.iter().any(is_for) && has.get(name) != had.get(name) {
                 return Err(format!(
-                    "its issuer takes annotations that would also change listener {}: put that host on another Gateway",
+                    "its source takes annotations that would also change listener {}: put that host on another Gateway",
                     quoted(name)
                 ));
             }
@@ -230,7 +267,7 @@ impl Gateway<'_> {
         sources
     }
 
-    fn read(&self, manifest: &Value) -> Result<Object, String> {
+    pub(super) fn read(&self, manifest: &Value) -> Result<Object, String> {
         let mut metadata = self
             .document
             .metadata(manifest)

@@ -1,6 +1,6 @@
 //! Which host of which Ingress goes to which Gateway, and with which source.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kvtls_core::{
     api::ObjectId,
@@ -11,11 +11,8 @@ use kvtls_core::{
 };
 use kvtls_x509::Host;
 
-use super::Complaints;
-use crate::{
-    offline::{input::Document, manifests::World},
-    output,
-};
+use super::{Complaints, Ingress};
+use crate::output;
 
 pub(super) struct Move<'a> {
     /// `None` for an Ingress with no host at all.
@@ -34,20 +31,29 @@ pub(super) struct Moves<'a>(BTreeMap<ObjectId, BTreeMap<Option<Host>, Option<Mov
 
 impl<'a> Moves<'a> {
     pub(super) fn find(
-        ingresses: &[(&Document, &'a Object)],
-        gateways: &[(&Document, &Object)],
-        world: &World,
+        ingresses: &[Ingress<'a>],
+        gateways: &[&Object],
         complaints: &mut Complaints,
     ) -> Self {
-        let gateways: Vec<_> = gateways.iter().map(|(_, gateway)| *gateway).collect();
-        let planned: Vec<_> = ingresses
-            .iter()
-            .map(|(document, ingress)| (*document, *ingress, world.plan(ingress)))
-            .collect();
+        let mut by_host = ByHost::new();
+        for gateway in gateways {
+            for host in BTreeSet::from_iter(gateway.host_names()) {
+                let by_namespace = by_host.entry(host).or_default();
+                by_namespace
+                    .entry(gateway.id.key.namespace())
+                    .or_default()
+                    .push(gateway);
+            }
+        }
         let mut moves = Self::default();
-        for (document, ingress, plan) in &planned {
-            let mut complain =
-                |what: String| complaints.add(document, &format!("{}: {what}", ingress.id));
+        for Ingress {
+            document,
+            object: ingress,
+            plan,
+            ..
+        } in ingresses
+        {
+            let mut complain = |what: String| complaints.about(document, &ingress.id, [what]);
             if !plan.class.is_ours
                 && ingress.has_opted_in()
                 && ingress.class != ClassRef::AcmeSolver
@@ -60,7 +66,7 @@ impl<'a> Moves<'a> {
             let places = ingress.places();
             for slot in managed_slots(plan) {
                 for host in slot.places.iter().map(|(index, _)| places[*index].host) {
-                    let added = destinations(ingress, plan, host, &gateways).and_then(|gateways| {
+                    let added = destinations(ingress, plan, host, &by_host).and_then(|gateways| {
                         gateways.iter().try_for_each(|gateway| {
                             moves.add(gateway, Move::of(ingress, plan, slot, host))
                         })
@@ -71,13 +77,8 @@ impl<'a> Moves<'a> {
                 }
             }
         }
-        for (_, ingress, plan) in &planned {
-            moves.add_borrowers(ingress, plan, &gateways);
-        }
-        if planned
-            .iter()
-            .all(|(.., plan)| plan.scope != Scope::Managed)
-        {
+        moves.add_borrowers(ingresses, gateways);
+        if ingresses.iter().all(|it| it.plan.scope != Scope::Managed) {
             output::remark("The input holds no managed Ingress, so there is nothing to move.");
         }
         moves
@@ -114,23 +115,27 @@ impl<'a> Moves<'a> {
         ))
     }
 
-    /// A listener for some other host that serves the Ingress's Secret would lose it with the Ingress.
-    fn add_borrowers(&mut self, ingress: &'a Object, plan: &Plan, gateways: &[&Object]) {
-        for slot in managed_slots(plan).iter().filter(|slot| !slot.is_named) {
-            let secret = Some(ingress.id.key.sibling(&slot.secret));
-            for gateway in gateways
-                .iter()
-                .filter(|gateway| is_beside(gateway, ingress))
+    /// A listener for some other host that serves an Ingress's Secret would lose its renewals with the Ingress.
+    fn add_borrowers(&mut self, ingresses: &[Ingress<'a>], gateways: &[&Object]) {
+        let mut by_secret = HashMap::new();
+        for ingress in ingresses {
+            for slot in managed_slots(&ingress.plan) {
+                by_secret
+                    .entry(ingress.object.id.key.sibling(&slot.secret))
+                    .or_insert((ingress, slot));
+            }
+        }
+        for gateway in gateways {
+            for (place, secret) in gateway
+                .places()
+                .into_iter()
+                .zip(gateway.secret_of_each_place())
             {
-                let places = gateway
-                    .places()
-                    .into_iter()
-                    .zip(gateway.secret_of_each_place());
-                for (place, _) in places.filter(|(_, served)| *served == secret) {
+                let secret = secret.filter(|it| it.namespace() == gateway.id.key.namespace());
+                if let Some((ingress, slot)) = secret.and_then(|it| by_secret.get(&it)) {
                     let hosts = self.0.entry(gateway.id.clone()).or_default();
-                    hosts
-                        .entry(place.host.cloned())
-                        .or_insert_with(|| Some(Move::of(ingress, plan, slot, place.host)));
+                    let to = || Some(Move::of(ingress.object, &ingress.plan, slot, place.host));
+                    hosts.entry(place.host.cloned()).or_insert_with(to);
                 }
             }
         }
@@ -165,23 +170,25 @@ fn managed_slots(plan: &Plan) -> &[Slot] {
     }
 }
 
-fn is_beside(gateway: &Object, ingress: &Object) -> bool {
-    gateway.id.key.namespace() == ingress.id.key.namespace()
-}
+/// By a listener's host name, and then by namespace.
+type ByHost<'g> = HashMap<Option<&'g Host>, BTreeMap<&'g str, Vec<&'g Object>>>;
 
 /// The Gateways with a listener for the host. ingress2gateway names each after the class of its Ingresses.
 fn destinations<'g>(
     ingress: &Object,
     plan: &Plan,
-    host: Option<&Host>,
-    gateways: &[&'g Object],
+    host: Option<&'g Host>,
+    gateways: &ByHost<'g>,
 ) -> Result<Vec<&'g Object>, String> {
-    let listening = gateways.iter().filter(|gateway| gateway.listens_for(host));
-    let (beside, elsewhere): (Vec<&Object>, Vec<&Object>) =
-        listening.partition(|gateway| is_beside(gateway, ingress));
+    let listening = gateways.get(&host);
+    let beside = listening
+        .and_then(|it| it.get(ingress.id.key.namespace()))
+        .cloned()
+        .unwrap_or_default();
+    let elsewhere = listening.and_then(|it| it.values().flatten().next());
     let is_of_its_class =
         |gateway: &&&Object| Some(gateway.id.key.name()) == plan.class.name.as_deref();
-    match (beside.iter().find(is_of_its_class), elsewhere.first()) {
+    match (beside.iter().find(is_of_its_class), elsewhere) {
         (Some(gateway), _) => Ok(vec![gateway]),
         _ if !beside.is_empty() => Ok(beside),
         (None, Some(gateway)) => Err(format!(

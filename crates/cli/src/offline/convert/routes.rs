@@ -1,91 +1,128 @@
-//! Attaches a route that names a plain listener to the HTTPS listener that was added beside it.
+//! Which listeners a route is attached to, and the edit that takes it to those that were added.
 
-use kvtls_core::{api::Kind, key::Key, kinds::Place};
+use std::collections::{BTreeMap, BTreeSet};
+
+use kvtls_core::{api::Kind, key::Key};
 use serde_json::Value;
 
+use super::listeners::{Listener, Listeners, takes};
 use crate::offline::input;
 
-pub(super) struct AddedListener {
-    gateway: Key,
-    plain: Value,
-    name: Value,
+/// As much of an HTTPRoute or a GRPCRoute as says where its traffic goes.
+pub(super) struct Route {
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub parents: Vec<Parent>,
+    /// Some rule sends clients to the same address over HTTPS.
+    pub redirects: bool,
+    /// Some rule does anything else.
+    pub serves: bool,
 }
 
-impl AddedListener {
-    pub(super) fn new(gateway: &Key, plain: &Value, https: &Value) -> Self {
-        Self {
-            gateway: gateway.clone(),
-            plain: plain.clone(),
-            name: https["name"].clone(),
-        }
-    }
+pub(super) struct Parent {
+    /// `None` for one that is no Gateway.
+    pub gateway: Option<Key>,
+    pub section: Option<String>,
+    port: Option<u64>,
+}
 
-    /// The reference to this listener that goes with `parent`, if that picks out the plain one. A reference with neither
-    /// a name nor a port takes in both already.
-    fn twin_of(&self, parent: &Value, route: &Value, namespace: &str) -> Option<Value> {
-        let gateway = Key::new(
-            parent["namespace"].as_str().unwrap_or(namespace),
-            parent["name"].as_str()?,
-        );
-        if gateway != self.gateway
-            || parent["kind"]
-                .as_str()
-                .is_some_and(|kind| kind != Kind::Gateway.name())
-        {
+impl Parent {
+    pub(super) fn picks(&self, listener: &Listener) -> bool {
+        self.section
+            .as_ref()
+            .is_none_or(|name| *name == listener.name)
+            && self
+                .port
+                .is_none_or(|port| port == u64::from(listener.port))
+    }
+}
+
+impl Route {
+    /// `None` for anything but a route. `namespace` is for one that names none.
+    pub(super) fn read(route: &Value, namespace: &str) -> Option<Self> {
+        let (group, kind) = input::type_of(route);
+        if group != Kind::Gateway.group() || !["HTTPRoute", "GRPCRoute"].contains(&kind) {
             return None;
         }
-        let hosts = &route["spec"]["hostnames"];
-        let has_the_host = items(hosts).next().is_none()
-            || items(hosts).any(|host| *host == self.plain["hostname"]);
-        let is_picked = match (&parent["sectionName"], &parent["port"]) {
-            (Value::Null, port) => *port == self.plain["port"] && has_the_host,
-            (section, _) => *section == self.plain["name"],
+        let namespace = route["metadata"]["namespace"].as_str().unwrap_or(namespace);
+        let parent = |parent: &Value| {
+            let is_a_gateway = parent["kind"]
+                .as_str()
+                .is_none_or(|kind| kind == Kind::Gateway.name());
+            let key = |name| Key::new(parent["namespace"].as_str().unwrap_or(namespace), name);
+            Parent {
+                gateway: parent["name"].as_str().filter(|_| is_a_gateway).map(key),
+                section: parent["sectionName"].as_str().map(str::to_owned),
+                port: parent["port"].as_u64(),
+            }
         };
-        let mut twin = parent.clone();
-        for (field, value) in [
-            ("sectionName", self.name.clone()),
-            ("port", Place::HTTPS.into()),
-        ] {
-            if !twin[field].is_null() {
-                twin[field] = value;
+        let is_to_https = |to: &Value| to["scheme"] == "https" && to["hostname"].is_null();
+        let redirects =
+            |rule: &Value| items(&rule["filters"]).any(|it| is_to_https(&it["requestRedirect"]));
+        let spec = &route["spec"];
+        let rules = Vec::from_iter(items(&spec["rules"]).map(redirects));
+        Some(Self {
+            name: format!(
+                "{kind} {namespace}/{}",
+                route["metadata"]["name"].as_str().unwrap_or_default()
+            ),
+            hosts: items(&spec["hostnames"])
+                .filter_map(|host| Some(host.as_str()?.to_owned()))
+                .collect(),
+            parents: items(&spec["parentRefs"]).map(parent).collect(),
+            redirects: rules.contains(&true),
+            serves: rules.is_empty() || rules.contains(&false),
+        })
+    }
+
+    fn shares_a_host_with(&self, listener: &Listener) -> bool {
+        let name = listener.hostname.as_deref();
+        self.hosts.is_empty()
+            || self
+                .hosts
+                .iter()
+                .any(|host| takes(name, Some(host)) || takes(Some(host), name))
+    }
+
+    /// Gives a route that serves the twin of each plain listener that it has, and keeps one that redirects off them.
+    pub(super) fn attach(&self, route: &mut Value, gateways: &BTreeMap<Key, Listeners>) {
+        let mut references = Vec::new();
+        for (parent, reference) in self.parents.iter().zip(items(&route["spec"]["parentRefs"])) {
+            let listeners = parent.gateway.as_ref().and_then(|key| gateways.get(key));
+            let listeners = listeners
+                .iter()
+                .flat_map(|it| &it.all)
+                .filter(|it| self.shares_a_host_with(it));
+            let has = BTreeSet::from_iter(
+                listeners
+                    .clone()
+                    .filter(|it| parent.picks(it))
+                    .map(|it| &it.name),
+            );
+            let is_wanted = |it: &&Listener| match &it.added_beside {
+                Some(plain) => !self.redirects && (has.contains(plain) || has.contains(&it.name)),
+                None => has.contains(&it.name) && ["HTTP", "HTTPS"].contains(&it.protocol.as_str()),
+            };
+            let wanted = Vec::from_iter(listeners.clone().filter(is_wanted));
+            let mut added = listeners.filter(|it| it.added_beside.is_some());
+            if added.all(|it| has.contains(&it.name) == is_wanted(&it)) {
+                references.push(reference.clone());
+                continue;
+            }
+            // The API server refuses two references to one Gateway unless each names its listener.
+            for listener in wanted {
+                let mut reference = reference.clone();
+                reference["sectionName"] = listener.name.clone().into();
+                if parent.port.is_some() {
+                    reference["port"] = listener.port.into();
+                }
+                references.push(reference);
             }
         }
-        is_picked.then_some(twin)
-    }
-}
-
-/// Anything but a route is left alone. `namespace` is for one that names none.
-pub(super) fn attach(
-    route: &mut Value,
-    added: &[AddedListener],
-    namespace: &str,
-) -> Result<(), String> {
-    let (group, kind) = input::type_of(route);
-    if group != Kind::Gateway.group() || !["HTTPRoute", "GRPCRoute"].contains(&kind) {
-        return Ok(());
-    }
-    let namespace = route["metadata"]["namespace"].as_str().unwrap_or(namespace);
-    let mut parents: Vec<_> = items(&route["spec"]["parentRefs"]).cloned().collect();
-    let known = parents.len();
-    for (position, listener) in
-        (0..known).flat_map(|position| added.iter().map(move |listener| (position, listener)))
-    {
-        let twin = listener.twin_of(&parents[position], route, namespace);
-        parents.extend(twin.filter(|twin| !parents.contains(twin)));
-    }
-    // On an HTTPS listener such a rule would send clients round in a circle.
-    let redirects = |rule: &Value| {
-        items(&rule["filters"]).any(|filter| filter["requestRedirect"]["scheme"] == "https")
-    };
-    let rules: Vec<bool> = items(&route["spec"]["rules"]).map(redirects).collect();
-    match (parents.len() > known, rules.contains(&true)) {
-        (true, false) => route["spec"]["parentRefs"] = parents.into(),
-        (true, true) if rules.contains(&false) => {
-            return Err("this route is not attached to its new HTTPS listener, since some of its rules redirect to HTTPS: put those in a route of their own".to_owned());
+        if !references.iter().eq(items(&route["spec"]["parentRefs"])) {
+            route["spec"]["parentRefs"] = references.into();
         }
-        _ => {}
     }
-    Ok(())
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -1,0 +1,271 @@
+//! The one check of what `convert` prints: can it be applied, and can the Ingresses then be deleted?
+//!
+//! It goes by the result alone, so it also finds what was wrong before, and what no edit was made for.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use kvtls_core::{annotations, key::Key, kinds::Object, naming, plan::Plan, text::quoted};
+use kvtls_x509::Host;
+
+use super::{
+    Complaints, Ingress,
+    listeners::{Listener, Listeners},
+    moves::name_of,
+    routes::Route,
+};
+use crate::offline::input::Document;
+
+/// The Gateway API's limits.
+pub(super) const MAX_LISTENERS: usize = 64;
+const MAX_PARENTS: usize = 32;
+
+/// A Gateway as it is printed.
+pub(super) struct Gateway<'a> {
+    pub document: &'a Document,
+    pub object: Object,
+    pub plan: Plan,
+    pub listeners: &'a Listeners,
+}
+
+/// By Gateway, and by host name or else `*`.
+type Routes<'a> = HashMap<(&'a Key, &'a str), Vec<&'a Route>>;
+
+pub(super) fn check(
+    ingresses: &[Ingress],
+    gateways: &[Gateway],
+    routes: &[(&Document, Route)],
+    complaints: &mut Complaints,
+) {
+    let mut routes_by_host = Routes::new();
+    for (document, route) in routes {
+        complaints.about(document, &route.name, refusal_of(route));
+        let hosts = route
+            .hosts
+            .iter()
+            .map(String::as_str)
+            .chain(route.hosts.is_empty().then_some("*"));
+        for gateway in BTreeSet::from_iter(route.parents.iter().flat_map(|it| &it.gateway)) {
+            for host in hosts.clone() {
+                routes_by_host
+                    .entry((gateway, host))
+                    .or_default()
+                    .push(route);
+            }
+        }
+    }
+    let doomed = HashSet::from_iter(ingresses.iter().flat_map(secrets_that_end_with));
+    let mut gateways_by_host = HashMap::<_, BTreeSet<usize>>::new();
+    for (position, gateway) in gateways.iter().enumerate() {
+        complaints.about(
+            gateway.document,
+            &gateway.object.id,
+            gateway.faults(&doomed),
+        );
+        for listener in gateway
+            .listeners
+            .all
+            .iter()
+            .filter(|it| it.protocol == "HTTPS")
+        {
+            let place = (
+                gateway.object.id.key.namespace(),
+                listener.hostname.as_deref().unwrap_or("*"),
+            );
+            gateways_by_host.entry(place).or_default().insert(position);
+        }
+    }
+    let plain_hosts = HashSet::<_>::from_iter(
+        ingresses
+            .iter()
+            .filter(|it| !it.redirects)
+            .flat_map(|it| it.hosts_with_tls()),
+    );
+    for ingress in ingresses.iter().filter(|it| it.plan.class.is_ours) {
+        let namespace = ingress.object.id.key.namespace();
+        for host in ingress.hosts_with_tls() {
+            let names = names_for(host);
+            let candidates = names
+                .iter()
+                .filter_map(|name| gateways_by_host.get(&(namespace, name.as_str())));
+            let redirects = !plain_hosts.contains(&host);
+            // One Gateway that serves it well is enough.
+            let mut faults = Vec::new();
+            let is_served = candidates.flatten().any(|at| {
+                let routes = (!routes.is_empty()).then_some(&routes_by_host);
+                let fault = gateways[*at].fault_for(host, redirects, routes);
+                fault.map(|fault| faults.push(fault)).is_none()
+            });
+            let fault = faults.into_iter().next().unwrap_or_else(|| {
+                "no Gateway in its namespace has an HTTPS listener for it".to_owned()
+            });
+            let fault = (!is_served).then(|| {
+                format!(
+                    "do not delete it, for the sake of {}: {fault}",
+                    name_of(host)
+                )
+            });
+            complaints.about(ingress.document, &ingress.object.id, fault);
+        }
+    }
+}
+
+/// The host names that take this host in.
+fn names_for(host: Option<&Host>) -> BTreeSet<String> {
+    let wildcards = host
+        .into_iter()
+        .flat_map(|host| host.suffixes().skip(1))
+        .map(|domain| format!("*.{domain}"));
+    host.map(Host::to_string)
+        .into_iter()
+        .chain(wildcards)
+        .chain(["*".to_owned()])
+        .collect()
+}
+
+/// Those that are deleted with the Ingress, or that nothing renews without it.
+fn secrets_that_end_with(ingress: &Ingress) -> Vec<Key> {
+    let object = ingress.object;
+    let has = |key| object.annotations.get(key).is_some();
+    let is_cert_managers = annotations::COMPETING
+        .into_iter()
+        .chain([annotations::TLS_ACME])
+        .any(has);
+    let named = object.references().into_iter().flatten();
+    let named = named.filter(|name| {
+        is_cert_managers || has(annotations::URI) && object.could_have_generated(name)
+    });
+    let planned = ingress.plan.slots.iter().map(|slot| slot.secret.as_str());
+    planned
+        .chain(named)
+        .map(|name| object.id.key.sibling(name))
+        .collect()
+}
+
+fn refusal_of(route: &Route) -> Option<String> {
+    if route.parents.len() > MAX_PARENTS {
+        return Some(format!(
+            "it has more than {MAX_PARENTS} parentRefs, which the API server refuses: split it"
+        ));
+    }
+    let parents = route
+        .parents
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.gateway.is_some());
+    let mut pairs =
+        parents.flat_map(|(at, one)| route.parents[..at].iter().map(move |other| (one, other)));
+    let is_ambiguous = pairs.any(|(one, other)| {
+        one.gateway == other.gateway
+            && (one.section.is_none() || other.section.is_none() || one.section == other.section)
+    });
+    is_ambiguous.then(|| "it refers to one Gateway twice, which the API server refuses: give each reference a sectionName of its own".to_owned())
+}
+
+impl Gateway<'_> {
+    fn faults(&self, doomed: &HashSet<Key>) -> Vec<String> {
+        let (all, key) = (&self.listeners.all, &self.object.id.key);
+        let mut faults =
+            Vec::from_iter(self.plan.problems.iter().map(|problem| problem.with_fix()));
+        let names = HashSet::<_>::from_iter(all.iter().map(|it| &it.name));
+        let addresses =
+            HashSet::<_>::from_iter(all.iter().map(|it| (it.port, &it.protocol, &it.hostname)));
+        if !(1..=MAX_LISTENERS).contains(&all.len()) || names.len().min(addresses.len()) < all.len()
+        {
+            faults.push(format!("the API server refuses it: give it 1 to {MAX_LISTENERS} listeners, no two with one name, or with one port, protocol and host name"));
+        }
+        if self
+            .plan
+            .class
+            .name
+            .as_ref()
+            .is_some_and(|class| class.contains("istio"))
+            && key.name().contains('.')
+        {
+            faults.push(
+                "Istio cannot make a Service of a name with dots: rename it, in its routes too"
+                    .to_owned(),
+            );
+        }
+        let filled = HashSet::<_>::from_iter(
+            self.plan
+                .slots
+                .iter()
+                .flat_map(|slot| slot.places.iter().map(|(at, _)| *at)),
+        );
+        let places = self.object.places().into_iter().enumerate();
+        for listener in places
+            .filter(|(at, _)| !filled.contains(at))
+            .filter_map(|(_, place)| place.listener)
+        {
+            let name = quoted(&listener.name);
+            let mut secrets = listener.references.iter().flatten();
+            if let Some(secret) =
+                secrets.find(|it| naming::is_valid(it) && doomed.contains(&key.sibling(it)))
+            {
+                faults.push(format!("listener {name} stays on Secret {}, which nothing renews without its Ingress: give the listener a URI or a Secret of its own", quoted(secret)));
+            } else if listener.references.is_empty() {
+                faults.push(format!(
+                    "listener {name} has no certificate: give it a URI or a Secret"
+                ));
+            }
+        }
+        faults
+    }
+
+    /// With no `routes` in the input, they are not looked at.
+    fn fault_for(
+        &self,
+        host: Option<&Host>,
+        redirects: bool,
+        routes: Option<&Routes>,
+    ) -> Option<String> {
+        let (id, name) = (&self.object.id, host.map(Host::as_str));
+        let Some(https) = self.listeners.serving("HTTPS", name).next() else {
+            return Some(format!(
+                "on {id}, a listener with a closer host name takes it from the HTTPS one"
+            ));
+        };
+        if let Some(other) = self.listeners.in_conflict_with(https) {
+            return Some(format!(
+                "listeners {} and {} of {id} conflict: remove one, or give it another port",
+                quoted(&https.name),
+                quoted(&other.name)
+            ));
+        }
+        let (routes, names) = (routes?, names_for(host));
+        let routes = names
+            .iter()
+            .filter_map(|name| routes.get(&(&id.key, name.as_str())));
+        let routes = Vec::from_iter(routes.flatten());
+        let is_on = |route: &Route, listener: &Listener| {
+            route
+                .parents
+                .iter()
+                .any(|it| it.gateway.as_ref() == Some(&id.key) && it.picks(listener))
+        };
+        let is_plain = |route: &Route| {
+            self.listeners
+                .serving("HTTP", name)
+                .any(|it| is_on(route, it))
+        };
+        let first =
+            |is_it: &dyn Fn(&Route) -> bool| routes.iter().find(|it| is_it(it)).map(|it| &it.name);
+        if let Some(route) = first(&|it| it.redirects && is_on(it, https)) {
+            Some(format!(
+                "{route} would redirect HTTPS to itself: put its redirect in a route for port 80 alone"
+            ))
+        } else if first(&|it| it.serves && is_on(it, https)).is_none() {
+            Some(format!(
+                "no route serves it on listener {} of {id}: attach one, with no redirect to HTTPS in it",
+                quoted(&https.name)
+            ))
+        } else if redirects
+            && (first(&|it| it.redirects && is_plain(it)).is_none()
+                || first(&|it| it.serves && is_plain(it)).is_some())
+        {
+            Some("port 80 would no longer redirect it to HTTPS: give ingress2gateway the Ingress as kvtls plan prints it, with its spec.tls".to_owned())
+        } else {
+            None
+        }
+    }
+}
