@@ -49,6 +49,14 @@ pub fn render(values: &Value) -> Run {
     )
 }
 
+fn with_the_prometheus_operator() -> Bed {
+    let bed = own_bed();
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        bed.cluster.install_stand_in("monitoring.coreos.com", kind);
+    }
+    bed
+}
+
 fn may(bed: &Bed, action: &str, namespace: &str) -> bool {
     let user = format!("--as=system:serviceaccount:{}:kvtls", bed.namespace);
     let arguments: Vec<_> = ["auth", "can-i", &user, "-n", namespace]
@@ -572,11 +580,13 @@ fn as_a_subchart_it_takes_what_a_platform_adds() {
     let dependency = json!({"name": "kvtls", "version": "*", "condition": "kvtls.enabled"});
     let chart = json!({"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]});
     fs::write(parent.join("Chart.yaml"), chart.to_string()).unwrap();
+    let bed = with_the_prometheus_operator();
     let render = |values: Value| {
-        let mut helm = tool("helm");
+        let mut helm = bed.cluster.client("helm", &bed.namespace);
         parse(
             &run(
-                helm.args(["template", "--values=-"]).arg(&parent),
+                helm.args(["template", "--dry-run=server", "--values=-"])
+                    .arg(&parent),
                 json!({"kvtls": values}).to_string(),
             )
             .ok(),
@@ -692,10 +702,16 @@ fn the_admission_policy_denies_only_a_new_mistake_and_the_hook_spares_other_rele
 #[test]
 fn it_passes_the_safeguards_of_aks_automatic() {
     let everything = json!({"serviceMonitor": {"enabled": true}, "networkPolicy": {"enabled": true}, "azure": {"clientId": OPERATOR}, "accessPolicy": {"allowAll": true}});
-    let objects = parse(&render(&everything).ok());
+    // Argo CD renders it with no cluster, and would never finish deleting it with the hook.
+    assert!(!render(&everything).ok().contains("post-delete"));
+    let bed = with_the_prometheus_operator();
+    let mut helm = bed.cluster.client("helm", "kvtls");
+    helm.args(["template", "kvtls", "--dry-run=server", "--values=-"]);
+    let objects = parse(&run(helm.arg(project("charts/kvtls")), everything.to_string()).ok());
     let of_kind =
         |kind: &str| Vec::from_iter(objects.iter().filter(|object| object["kind"] == kind));
     assert_eq!(of_kind("Service").len(), 1, "no two may have one selector");
+    assert_eq!(of_kind("Job").len(), 1);
     for workload in [of_kind("Deployment"), of_kind("Job")].concat() {
         let template = &workload["spec"]["template"];
         let container = &template["spec"]["containers"][0];

@@ -1,5 +1,9 @@
 {{- /* It runs once the operator and its rights are gone, so nothing can put the marks back. It brings its own. */ -}}
-{{- if and .Values.uninstallHook.enabled .Values.rbac.create (not .Values.dryRun) }}
+{{- /*
+Only where Helm itself installs the chart, which is where `lookup` has an answer. Argo CD runs `helm template`, and never
+finishes a deletion whose hook has a ClusterRole.
+*/ -}}
+{{- if and .Values.uninstallHook.enabled .Values.rbac.create (not .Values.dryRun) (lookup "v1" "Secret" .Release.Namespace "") }}
 {{- $name := printf "%s-release" (include "kvtls.fullname" .) }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $first := merge (dict "helm.sh/hook-weight" "-1") $hook }}

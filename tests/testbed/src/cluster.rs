@@ -306,6 +306,10 @@ impl Cluster {
         self.establish(&kinds.map(|kind| crate::crds::stand_in("traefik.io", kind)));
     }
 
+    pub fn install_stand_in(&self, group: &str, kind: &str) {
+        self.establish(&[crate::crds::stand_in(group, kind)]);
+    }
+
     pub fn install_gateway_api(&self) {
         let kinds = [
             "GatewayClass",
