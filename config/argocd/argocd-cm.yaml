@@ -92,7 +92,9 @@ data:
         local isCurrent = (condition.observedGeneration or 0) >= (obj.metadata.generation or 0)
         if isCurrent and decides[condition.type] then
           -- Programmed is False during any normal start, for reasons that differ between controllers.
-          if condition.status == "False" and condition.type ~= "Programmed" and condition.reason ~= "Pending" then
+          -- A Secret that kvtls is about to fill is missing then too, and kvtls says so itself if that lasts.
+          local isPassing = condition.reason == "Pending" or verdict and condition.reason == "InvalidCertificateRef"
+          if condition.status == "False" and condition.type ~= "Programmed" and not isPassing then
             return { status = "Degraded", message = condition.message }
           elseif condition.status ~= "True" then
             waiting = condition.message or condition.type
@@ -127,7 +129,9 @@ data:
         local isCurrent = (condition.observedGeneration or 0) >= (obj.metadata.generation or 0)
         if isCurrent and decides[condition.type] then
           -- Programmed is False during any normal start, for reasons that differ between controllers.
-          if condition.status == "False" and condition.type ~= "Programmed" and condition.reason ~= "Pending" then
+          -- A Secret that kvtls is about to fill is missing then too, and kvtls says so itself if that lasts.
+          local isPassing = condition.reason == "Pending" or verdict and condition.reason == "InvalidCertificateRef"
+          if condition.status == "False" and condition.type ~= "Programmed" and not isPassing then
             return { status = "Degraded", message = condition.message }
           elseif condition.status ~= "True" then
             waiting = condition.message or condition.type

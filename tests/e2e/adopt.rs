@@ -217,3 +217,73 @@ fn a_run_that_stopped_at_any_step_can_be_repeated_and_a_wrong_uri_keeps_the_tls(
     adopt(&bed, "gateway/edge", &[]).ok();
     assert!(bed.holds(COPY, &theirs));
 }
+
+#[test]
+fn a_secret_that_another_tool_goes_on_writing_is_refused_until_it_is_detached() {
+    let bed = own_bed();
+    let _operator = bed.operator(&[]);
+    bed.azure.issue("web", &["*.example.com"]);
+    let secret = |name: &str| tls_secret(name, &Leaf::new(&["*.example.com"]));
+    for (name, place, mark) in [
+        (
+            "reflector",
+            "annotations",
+            "reflector.v1.k8s.emberstack.com/reflects",
+        ),
+        (
+            "replicator",
+            "annotations",
+            "replicator.v1.mittwald.de/replicate-from",
+        ),
+        ("flux", "labels", "kustomize.toolkit.fluxcd.io/name"),
+        ("argo", "annotations", "argocd.argoproj.io/tracking-id"),
+    ] {
+        bed.create(&secret(name).with(&["metadata", place, mark], "x"));
+        bed.create(&site(name, name));
+        let object = format!("ingress/{name}");
+        adopt(&bed, &object, &[])
+            .exits(1)
+            .complains(mark.split('/').next().unwrap());
+        bed.patch(
+            "Secret",
+            name,
+            &json!({}).with(&["metadata", place, mark], Value::Null),
+        );
+        adopt(&bed, &object, &[]).ok();
+    }
+
+    // With this policy it sets no owner, and its mark stays once it has gone.
+    bed.cluster
+        .install_stand_in("external-secrets.io", "ExternalSecret");
+    let spec = json!({"target": {"name": "synced", "creationPolicy": "Orphan"}});
+    bed.kubectl(
+        &["create", "-f", "-"],
+        &object("external-secrets.io/v1", "ExternalSecret", "x", spec).to_string(),
+    )
+    .ok();
+    bed.create(&secret("synced").annotated("reconcile.external-secrets.io/data-hash", "1"));
+    bed.create(&site("synced", "synced"));
+    adopt(&bed, "ingress/synced", &[])
+        .exits(1)
+        .complains("kubectl delete externalsecret/x");
+    bed.kubectl(&["delete", "externalsecret/x"], "").ok();
+    adopt(&bed, "ingress/synced", &[]).ok();
+
+    // App Routing would hold the spec on a Secret of its own, which does not exist.
+    bed.cluster
+        .install_stand_in("secrets-store.csi.x-k8s.io", "SecretProviderClass");
+    bed.create(&secret("theirs"));
+    bed.create(&site("web", "theirs"));
+    adopt(&bed, "ingress/web", &["--force"])
+        .exits(1)
+        .complains("From the App Routing add-on");
+    wait_until("the fight to count", || {
+        bed.patch(
+            "Ingress",
+            "flux",
+            &json!({}).with_tls("keyvault-flux", &["flux.example.com"]),
+        );
+        bed.health("flux") == "Degraded"
+    });
+    bed.wait_for_event("flux", "TlsContested", "which is missing");
+}

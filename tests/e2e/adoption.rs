@@ -426,3 +426,34 @@ fn on_istios_gateway_a_rotation_an_outage_a_refusal_and_a_hold_change_no_annotat
         .exits(0)
         .complains("restarts the pods");
 }
+
+#[test]
+fn after_adopt_a_chart_can_change_the_uri() {
+    for tool in TOOLS {
+        let bed = bed();
+        let _operator = bed.operator(&[]);
+        bed.azure.issue("web", &[HOST]);
+        bed.create(&tls_secret("theirs", &Leaf::new(&[HOST])));
+        let manifest = ingress("web", &[HOST]).with_tls("theirs", &[HOST]);
+        tool.apply(&bed, std::slice::from_ref(&manifest));
+        bed.cli(&["adopt", "ingress/web", "--uri", &uri("web")])
+            .ok();
+        // Argo CD leaves alone whatever kvtls owns.
+        assert!(
+            !bed.get("Ingress", "web")["metadata"]["managedFields"]
+                .to_string()
+                .contains(URI)
+        );
+        let next = bed.azure.issue("next", &[HOST]);
+        for certificate in ["web", "next"] {
+            tool.apply(
+                &bed,
+                &[manifest
+                    .clone()
+                    .annotated(SECRET_NAME, "theirs")
+                    .managed(certificate)],
+            );
+        }
+        bed.wait_for_secret("theirs", &next);
+    }
+}

@@ -153,3 +153,29 @@ fn the_sample_can_be_applied_again_and_again() {
     visitor.saw_no_failure();
     assert_eq!(bed.reasons("edge"), [""; 0]);
 }
+
+#[test]
+fn a_listener_that_is_not_accepted_for_want_of_its_secret_is_no_refusal() {
+    let bed = bed();
+    let _operator = bed.operator(&[]);
+    let references = json!([{"name": "kv-gw-cert-edge-https"}]);
+    let edge = bed.create(&gateway(
+        "edge",
+        &[vault_listener("https", HOST, "web").with(&["tls", "certificateRefs"], references)],
+    ));
+    bed.wait_for_event("edge", "CertificateUnavailable", "404");
+    // As NGINX Gateway Fabric says it.
+    let condition = json!({
+        "type": "Accepted", "status": "False", "reason": "InvalidCertificateRef", "message": "no such Secret",
+        "observedGeneration": bed.get("Gateway", "edge")["metadata"]["generation"], "lastTransitionTime": edge["metadata"]["creationTimestamp"],
+    });
+    let listener = json!({"name": "https", "attachedRoutes": 0, "supportedKinds": [], "conditions": [condition]});
+    bed.patch(
+        "Gateway",
+        "edge/status",
+        &json!({"status": {"listeners": [listener]}}),
+    );
+    holds_for(12, "no refusal", || {
+        !bed.has_event("edge", "ListenerNotAccepted", "")
+    });
+}

@@ -96,6 +96,14 @@ pub const ACME_SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
 pub const CERTIFICATE_NAME: &str = "cert-manager.io/certificate-name";
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub const HELM_POLICY: &str = "helm.sh/resource-policy";
+pub const EXTERNAL_SECRETS_HASH: &str = "reconcile.external-secrets.io/data-hash";
+pub const REFLECTS: &str = "reflector.v1.k8s.emberstack.com/reflects";
+pub const REPLICATED: [&str; 2] = [
+    "replicator.v1.mittwald.de/replicate-from",
+    "replicator.v1.mittwald.de/replicated-at",
+];
+pub const FLUX_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
+pub const ARGO_CD_ID: &str = "argocd.argoproj.io/tracking-id";
 pub const ISTIO_VERSION: &str = "gateway.istio.io/controller-version";
 pub const NGINX_SECRETS: [&str; 2] = [
     "nginx.ingress.kubernetes.io/auth-tls-secret",

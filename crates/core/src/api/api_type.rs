@@ -16,6 +16,8 @@ pub enum ApiType {
     ConfigMap,
     BackendTlsPolicy,
     GatewayClass,
+    ExternalSecret,
+    SecretProviderClass,
 }
 
 impl ApiType {
@@ -34,6 +36,12 @@ impl ApiType {
                 "gateway.networking.k8s.io",
                 "GatewayClass",
                 "gatewayclasses",
+            ],
+            Self::ExternalSecret => ["external-secrets.io", "ExternalSecret", "externalsecrets"],
+            Self::SecretProviderClass => [
+                "secrets-store.csi.x-k8s.io",
+                "SecretProviderClass",
+                "secretproviderclasses",
             ],
             Self::ConfigMap => ["", "ConfigMap", "configmaps"],
             Self::BackendTlsPolicy => [
@@ -62,7 +70,11 @@ impl ApiType {
             Self::Managed(kind) => kind != Kind::Ingress,
             _ => matches!(
                 self,
-                Self::Certificate | Self::BackendTlsPolicy | Self::GatewayClass
+                Self::Certificate
+                    | Self::BackendTlsPolicy
+                    | Self::GatewayClass
+                    | Self::ExternalSecret
+                    | Self::SecretProviderClass
             ),
         }
     }

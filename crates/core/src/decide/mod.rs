@@ -148,13 +148,20 @@ pub fn for_object(
     }
 
     let spec = cutover::spec_patch(object, plan, &secrets, observed);
-    let (fight, end_of_fight) = patch::fight(plan, observed).unzip();
+    let (mut fight, end_of_fight) = patch::fight(plan, observed).unzip();
     let of_refusals = refusals::wake(&decision.state.refusals, observed.now.monotonic);
     decision
         .wakes
         .extend([spec.wake, end_of_fight, of_refusals].into_iter().flatten());
     let refused = refusals::problems(&decision.state.refusals);
-    let mistakes: Vec<_> = plan.problems.iter().chain(refused).cloned().collect();
+    let breaking = fight.take_if(|it| it.is_a_fight_that_breaks_tls());
+    let mistakes: Vec<_> = plan
+        .problems
+        .iter()
+        .chain(refused)
+        .cloned()
+        .chain(breaking)
+        .collect();
     let report = verdict::report(
         object,
         plan,

@@ -17,6 +17,10 @@ pub enum Filler {
     ExternalSecrets,
     Akv2k8s,
     CsiDriver,
+    Reflector,
+    Replicator,
+    Flux,
+    ArgoCd,
     Helm,
     Unknown,
     /// The Secret does not exist.
@@ -35,12 +39,20 @@ impl Filler {
         let has = |annotation| secret.annotation(annotation).is_some();
         if Ownership::read(secret).owner.is_some() && (has(key::SOURCE) || has(key::ADOPTED)) {
             Self::Kvtls
-        } else if is_owned_by("ExternalSecret") {
+        } else if is_owned_by("ExternalSecret") || has(key::EXTERNAL_SECRETS_HASH) {
             Self::ExternalSecrets
         } else if is_owned_by("AzureKeyVaultSecret") {
             Self::Akv2k8s
         } else if secret.label(key::CSI_LABEL) == Some("true") {
             Self::CsiDriver
+        } else if has(key::REFLECTS) {
+            Self::Reflector
+        } else if key::REPLICATED.into_iter().any(has) {
+            Self::Replicator
+        } else if secret.label(key::FLUX_LABEL).is_some() {
+            Self::Flux
+        } else if has(key::ARGO_CD_ID) {
+            Self::ArgoCd
         } else if has(key::CERTIFICATE_NAME) {
             Self::CertManager
         } else if has(key::HELM_RELEASE) {

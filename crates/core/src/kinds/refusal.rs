@@ -85,11 +85,12 @@ impl Condition {
     fn cause(&self) -> Option<RefusalCause> {
         match (&*self.r#type, &*self.status, &*self.reason) {
             (_, _, "Pending") => None,
-            ("Accepted", "False", _) => Some(RefusalCause::NotAccepted),
-            ("Conflicted", "True", _) => Some(RefusalCause::Conflicted),
-            ("ResolvedRefs", "False", "InvalidCertificateRef") => {
+            // NGINX Gateway Fabric says so in both.
+            ("Accepted" | "ResolvedRefs", "False", "InvalidCertificateRef") => {
                 Some(RefusalCause::InvalidCertificateRef)
             }
+            ("Accepted", "False", _) => Some(RefusalCause::NotAccepted),
+            ("Conflicted", "True", _) => Some(RefusalCause::Conflicted),
             ("ResolvedRefs", "False", "RefNotPermitted") => Some(RefusalCause::RefNotPermitted),
             _ => None,
         }

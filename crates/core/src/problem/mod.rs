@@ -175,8 +175,12 @@ pub enum Problem {
         name: String,
         cause: String,
     },
-    #[error("{} keeps putting its own {} back", writer(manager), kind.tls_field())]
-    Contested { kind: Kind, manager: Option<String> },
+    #[error("{} keeps putting its own {} back{}", writer(manager), kind.tls_field(), missing.as_ref().map(|it| format!(", with Secret {}, which is missing or empty", quoted(it))).unwrap_or_default())]
+    Contested {
+        kind: Kind,
+        manager: Option<String>,
+        missing: Option<String>,
+    },
 
     #[error(
         "spec.tls keeps being erased, as by a client-side apply or a replace of a manifest that leaves it out"
@@ -300,6 +304,17 @@ impl Problem {
                         flaw: Flaw::Expired(_),
                         ..
                     }),
+                ..
+            }
+        )
+    }
+
+    /// Whether another writer holds the spec on a Secret that serves nothing.
+    pub fn is_a_fight_that_breaks_tls(&self) -> bool {
+        matches!(
+            self,
+            Self::Contested {
+                missing: Some(_),
                 ..
             }
         )

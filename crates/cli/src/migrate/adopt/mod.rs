@@ -2,6 +2,7 @@
 //!
 //! The steps are in that order, and each is passed over if it has been done. So a run that is cut short can be repeated.
 
+mod fillers;
 mod refusals;
 mod steps;
 

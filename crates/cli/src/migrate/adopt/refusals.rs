@@ -2,13 +2,13 @@
 
 use kvtls_core::{
     annotations as key,
-    api::Metadata,
+    api::{Kind, Metadata},
     kinds::{Filler, Object, Secret, foreign_owner},
     source::CertificateUri,
     text::{listed, quoted},
 };
 
-use crate::installation::installed::Planned;
+use crate::installation::installed::{Installed, Planned};
 
 /// The name of the one Secret that serves all its hosts.
 pub(super) fn only_secret(object: &Object) -> Result<String, String> {
@@ -101,6 +101,20 @@ pub(super) fn by_the_operator(planned: &Planned) -> Option<String> {
     }
 }
 
+/// With its Key Vault integration on, the add-on points each managed Ingress of its classes at a Secret of its own.
+pub(super) fn by_app_routing(
+    object: &Object,
+    planned: &Planned,
+    installed: &Installed,
+) -> Option<String> {
+    let class = planned.plan.as_ref()?.class.name.as_ref()?;
+    let known = installed.classes.iter().find(|it| it.name == *class);
+    let mut names = [class].into_iter().chain(known.map(|it| &it.controller));
+    (object.id.kind == Kind::Ingress && names.any(|it| it.contains("approuting.kubernetes.azure.com"))).then(|| {
+        "its class is App Routing's, which would point its spec at a missing Secret: follow \"From the App Routing add-on\" in docs/migration.md".to_owned()
+    })
+}
+
 pub(super) fn unfit(secret: &Secret) -> Option<&'static str> {
     match (secret.is_tls, secret.is_immutable) {
         (false, _) => Some("is not of the type kubernetes.io/tls, which cannot be changed"),
@@ -109,7 +123,7 @@ pub(super) fn unfit(secret: &Secret) -> Option<&'static str> {
     }
 }
 
-/// It continues "Secret X …". cert-manager leaves its mark behind, so its Certificates are asked for apart from this.
+/// It continues "Secret X …". cert-manager and External Secrets leave their marks behind, so their objects are asked for apart from this.
 pub(super) fn other_filler(secret: &Metadata) -> Option<String> {
     let owner = foreign_owner(secret);
     let orphan = |owner: &str| {
@@ -124,6 +138,10 @@ pub(super) fn other_filler(secret: &Metadata) -> Option<String> {
         (Filler::ExternalSecrets, Some(owner)) => format!("is filled by {owner}: set its spec.target.deletionPolicy to Retain, and {}", orphan(&owner)),
         (Filler::Akv2k8s, Some(owner)) => format!("is filled by {owner}: scale akv2k8s's controller to zero, and {}", orphan(&owner)),
         (_, Some(owner)) => format!("is owned by {owner}: {}", orphan(&owner)),
+        (Filler::Reflector, None) => format!("is a mirror of reflector's: remove its annotation {}, and then this namespace from its source's annotations", key::REFLECTS),
+        (Filler::Replicator, None) => "is a copy of replicator's: remove its replicator.v1.mittwald.de annotations, and this namespace from its source's".to_owned(),
+        (Filler::Flux, None) => format!("is applied by Flux: in Git give it the annotation kustomize.toolkit.fluxcd.io/prune: disabled, in a later commit take it out, and then remove its label {}", key::FLUX_LABEL),
+        (Filler::ArgoCd, None) => format!("is applied by Argo CD: in Git give it the annotation argocd.argoproj.io/sync-options: Prune=false, in a later commit take it out, and then remove its annotation {}", key::ARGO_CD_ID),
         (Filler::Helm, None) if secret.annotation(key::HELM_POLICY) != Some("keep") => {
             "is part of a Helm release: give it the annotation helm.sh/resource-policy: keep, upgrade, and take it out of the chart".to_owned()
         }

@@ -2,12 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::api::ListParams;
 use kvtls_core::{
     annotations as key,
-    api::{ApiType, Guarded, ObjectId, Untyped},
+    api::{ApiType, FIELD_MANAGER, Guarded, ObjectId, Untyped},
     key::Key,
-    kinds::{CertManagerCertificate, Object},
+    kinds::Object,
     naming,
     source::CertificateUri,
     status::Report,
@@ -18,7 +17,11 @@ use kvtls_io::cluster::{Cluster, Receipt, Write};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Adopt, refusals};
+use super::{
+    Adopt,
+    fillers::{filling_certificate, filling_external_secret},
+    refusals,
+};
 use crate::{
     Failure,
     inventory::{Listed, View},
@@ -27,6 +30,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
+const ATTEMPTS: usize = 10;
 
 pub(super) struct Adoption {
     object: Arc<Object>,
@@ -68,11 +72,14 @@ impl Adoption {
             Some(parent) => live(cluster, &parent).await?,
             None => None,
         };
-        refuse(refusals::by_the_operator(&view.installed().await?.plan(
-            &annotated,
-            parent.as_deref(),
-            true,
-        )))?;
+        let installed = view.installed().await?;
+        let planned = installed.plan(&annotated, parent.as_deref(), true);
+        refuse(refusals::by_the_operator(&planned))?;
+        if let Some(cause) = refusals::by_app_routing(&object, &planned, installed)
+            && cluster.serves(ApiType::SecretProviderClass).await
+        {
+            return Err(Failure::other(cause));
+        }
 
         let about = |cause: &str| Failure::other(format!("Secret {} {cause}", quoted(&name)));
         let secret = if naming::is_valid(&name) {
@@ -149,6 +156,7 @@ impl Adoption {
         let cause = filling_certificate(secret, cluster)
             .await?
             .or(refusals::other_filler(&secret.metadata))
+            .or(filling_external_secret(secret, cluster).await?)
             .or(taken);
         self.room = Some(room);
         Ok(if is_forced {
@@ -187,7 +195,52 @@ impl Adoption {
                 )
                 .await?;
         }
-        Ok(())
+        self.leave_the_annotations_to_git(cluster).await
+    }
+
+    /// While a field manager owns them, Helm refuses to change them, and Argo CD is told to ignore what kvtls owns.
+    async fn leave_the_annotations_to_git(&self, cluster: &Cluster) -> Result<(), Failure> {
+        let (api_type, key) = (ApiType::Managed(self.object.id.kind), &self.object.id.key);
+        for _ in 0..ATTEMPTS {
+            let mut stored = cluster
+                .get::<Value>(api_type, key)
+                .await?
+                .unwrap_or_default();
+            let (revision, before) = (
+                stored["metadata"]["resourceVersion"].take(),
+                stored["metadata"]["managedFields"].take(),
+            );
+            let mut managers = before.clone();
+            let ours = managers
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter(|it| it["manager"] == FIELD_MANAGER);
+            for owned in ours.filter_map(|it| {
+                it.pointer_mut("/fieldsV1/f:metadata/f:annotations")?
+                    .as_object_mut()
+            }) {
+                owned.retain(|field, _| {
+                    self.annotations
+                        .iter()
+                        .all(|(name, _)| field.strip_prefix("f:") != Some(name))
+                });
+            }
+            if managers == before {
+                return Ok(());
+            }
+            let patch =
+                json!({"metadata": {"resourceVersion": revision, "managedFields": managers}});
+            match cluster
+                .write::<Receipt>(api_type, key, Write::MergeMetadata(patch))
+                .await
+            {
+                // The operator is writing its verdict.
+                Err(error) if error.is_stale() => {}
+                result => return Ok(result.map(drop)?),
+            }
+        }
+        Err(Failure::other("it keeps changing, so run this again"))
     }
 
     /// The old certificate alone makes it Healthy, so that counts only once the vault has answered.
@@ -276,30 +329,4 @@ async fn live(cluster: &Cluster, id: &ObjectId) -> Result<Option<Arc<Object>>, F
         .get::<Guarded<Object>>(ApiType::Managed(id.kind), &id.key)
         .await?;
     Ok(stored.and_then(|stored| stored.value))
-}
-
-/// Where RBAC hides the Certificates, the Secret's annotation has to do.
-async fn filling_certificate(
-    secret: &WholeSecret,
-    cluster: &Cluster,
-) -> Result<Option<String>, Failure> {
-    let namespace = &secret.metadata.namespace;
-    let mut name = None;
-    let note = |stored: Guarded<CertManagerCertificate>| {
-        if stored
-            .value
-            .as_ref()
-            .is_some_and(|certificate| certificate.secret_name() == secret.metadata.name)
-        {
-            name = Some(stored.key().name().to_owned());
-        }
-    };
-    if let Err(error) = cluster
-        .list(ApiType::Certificate, namespace, ListParams::default(), note)
-        .await
-    {
-        error.forbidden_or_fatal()?;
-        name = secret.opened.certificate_name.as_deref().map(str::to_owned);
-    }
-    Ok(name.map(|name| format!("is filled by cert-manager: run kubectl delete certificate/{name} -n {namespace} --cascade=orphan")))
 }

@@ -9,7 +9,10 @@ use crate::{
         memory::{ObjectState, events::Event, write_backoff::WriteBackoff},
         observed::{Observed, claim},
         requeue::Wake,
-        spec::{cutover::SpecPatch, leftovers},
+        spec::{
+            cutover::{self, SpecPatch},
+            leftovers,
+        },
     },
     kinds::{Object, Patch, Tls},
     plan::{Plan, Scope},
@@ -126,6 +129,10 @@ pub(in crate::decide) fn decide(
             None => Problem::Contested {
                 kind: object.id.kind,
                 manager: object.tls_writer.other().map(str::to_owned),
+                missing: cutover::secrets_to_compare(object, plan, observed.settings)
+                    .into_keys()
+                    .find(|it| !observed.serving_now.contains_key(*it))
+                    .map(str::to_owned),
             },
         };
         patch.state.contest = Some(contest.into());
