@@ -232,6 +232,56 @@ fn what_cannot_be_moved_is_named_and_the_rest_is_printed() {
 }
 
 #[test]
+fn what_would_be_lost_with_an_ingress_is_kept_or_named() {
+    const DELAY: &str = "kvtls.dev/rotation-delay";
+    let slow = [without_a_redirect(web().annotated(DELAY, "24h"))];
+    let rest = as_ingress2gateway(&slow);
+    assert_eq!(
+        converted(&slow, &rest)[0]["metadata"]["annotations"][DELAY],
+        "24h"
+    );
+    filter(
+        &["convert"],
+        &[slow[0].clone(), rest[0].clone().annotated(DELAY, "1h")],
+    )
+    .exits(1)
+    .complains("its rotation delay is shorter");
+
+    let reference = json!([{"name": SECRET, "namespace": "default"}]);
+    let borrower = listener("far", "far.example.com").with(&["tls", "certificateRefs"], reference);
+    let far = rest[0]
+        .clone()
+        .with(&["spec", "listeners"], json!([borrower]));
+    let set = far
+        .clone()
+        .with(&["kind"], "ListenerSet")
+        .with(&["spec", "parentRef"], json!({"name": "edge"}));
+    let of_another_class = ingress("old", &["old.example.com"])
+        .with_tls("old", &["old.example.com"])
+        .with(&["spec", "ingressClassName"], "another");
+    for (other, complaint) in [
+        (
+            far.with(&["metadata", "namespace"], "infra"),
+            "stays on Secret default/keyvault-web",
+        ),
+        (set, "stays on Secret default/keyvault-web"),
+        (of_another_class, "Ingress default/old: do not delete it"),
+    ] {
+        filter(&["convert"], &[&slow[..], &rest, &[other]].concat())
+            .exits(1)
+            .complains(complaint);
+    }
+}
+
+#[test]
+fn plan_remarks_on_a_list_of_an_unknown_kind() {
+    let list = json!({"apiVersion": "v1", "kind": "LIST", "items": [web()]});
+    filter(&["plan", "--strict"], &[list])
+        .exits(1)
+        .complains("check its apiVersion and kind");
+}
+
+#[test]
 fn plan_remarks_on_a_listener_that_borrows_an_ingresss_secret() {
     let borrowing = as_ingress2gateway(&[web().with_tls(SECRET, &[HOST])]);
     let remark =

@@ -79,7 +79,35 @@ impl Gateway<'_> {
                 )),
             }
         }
+        if let Some(slowest) = moves.iter().max_by_key(|to| to.delay) {
+            self.keep_the_delay(slowest, manifest)
+                .into_iter()
+                .for_each(complain);
+        }
         Ok(Listeners { all })
+    }
+
+    /// A Gateway has one rotation delay, and no host may get its renewals sooner than it did. Returns why one would.
+    fn keep_the_delay(&self, slowest: &Move, manifest: &mut Value) -> Option<String> {
+        let is_free = self.object.annotations.get(key::ROTATION_DELAY).is_none()
+            && self.sources(self.object).is_empty();
+        if let (Some(delay), true) = (
+            slowest.ingress.annotations.get(key::ROTATION_DELAY),
+            is_free,
+        ) {
+            manifest["metadata"]["annotations"][key::ROTATION_DELAY] = delay.into();
+        }
+        let plan = self.world.plan(&self.read(manifest).ok()?);
+        plan.slots
+            .iter()
+            .any(|slot| slot.delay < slowest.delay)
+            .then(|| {
+                format!(
+                    "its rotation delay is shorter than that of {}: give both the same {}",
+                    slowest.ingress.id,
+                    key::ROTATION_DELAY
+                )
+            })
     }
 
     /// A parser takes a list for an object with the same fields, and the API server does not.

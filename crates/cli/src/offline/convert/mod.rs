@@ -179,6 +179,9 @@ impl Convert {
         outcome::check(
             &ingresses,
             &Vec::from_iter(gateways),
+            &Vec::from_iter(
+                of_kind(Kind::ListenerSet).map(|(_, document, object)| (document, object)),
+            ),
             &routes,
             &mut complaints,
         );

@@ -1,6 +1,9 @@
 //! Which host of which Ingress goes to which Gateway, and with which source.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
 
 use kvtls_core::{
     api::ObjectId,
@@ -19,7 +22,8 @@ pub(super) struct Move<'a> {
     pub host: Option<Host>,
     pub source: Source,
     pub service_account: Option<String>,
-    /// The first that has the host.
+    pub delay: Duration,
+    /// Of those that have the host, the first with the longest delay.
     pub ingress: &'a Object,
     /// The Secrets of all the Ingresses that have it. A reference to one of these may be replaced.
     pub old_secrets: BTreeSet<String>,
@@ -104,6 +108,9 @@ impl<'a> Moves<'a> {
                 if known.source == new.source && known.service_account == new.service_account =>
             {
                 known.old_secrets.extend(new.old_secrets);
+                if new.delay > known.delay {
+                    (known.delay, known.ingress) = (new.delay, new.ingress);
+                }
                 return Ok(());
             }
             Some(known) => known.ingress.id.to_string(),
@@ -150,6 +157,7 @@ impl<'a> Move<'a> {
             host: host.cloned(),
             source: slot.source.clone(),
             service_account: slot.service_account.clone(),
+            delay: slot.delay,
             ingress,
             old_secrets: planned.chain(named).map(str::to_owned).collect(),
         }

@@ -4,7 +4,15 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use kvtls_core::{annotations, key::Key, kinds::Object, naming, plan::Plan, text::quoted};
+use kvtls_core::{
+    annotations,
+    api::Kind,
+    key::Key,
+    kinds::{ClassRef, Object},
+    naming,
+    plan::Plan,
+    text::quoted,
+};
 use kvtls_x509::Host;
 
 use super::{
@@ -33,6 +41,7 @@ type Routes<'a> = HashMap<(&'a Key, &'a str), Vec<&'a Route>>;
 pub(super) fn check(
     ingresses: &[Ingress],
     gateways: &[Gateway],
+    listener_sets: &[(&Document, &Object)],
     routes: &[(&Document, Route)],
     complaints: &mut Complaints,
 ) {
@@ -54,6 +63,18 @@ pub(super) fn check(
         }
     }
     let doomed = HashSet::from_iter(ingresses.iter().flat_map(secrets_that_end_with));
+    // `faults` sees to a Gateway's references within its namespace.
+    let all = gateways.iter().map(|it| (it.document, &it.object));
+    for (document, object) in all.chain(listener_sets.iter().copied()) {
+        let is_unseen = |secret: &Key| {
+            object.id.kind != Kind::Gateway || secret.namespace() != object.id.key.namespace()
+        };
+        let mut borrowed = BTreeSet::from_iter(object.borrowed_secrets());
+        borrowed.retain(|secret| doomed.contains(secret) && is_unseen(secret));
+        complaints.about(document, &object.id, borrowed.iter().map(|secret| {
+            format!("it stays on Secret {secret}, which nothing renews without its Ingress: give the listener a URI or a Secret of its own")
+        }));
+    }
     let mut gateways_by_host = HashMap::<_, BTreeSet<usize>>::new();
     for (position, gateway) in gateways.iter().enumerate() {
         complaints.about(
@@ -80,7 +101,10 @@ pub(super) fn check(
             .filter(|it| !it.redirects)
             .flat_map(|it| it.hosts_with_tls()),
     );
-    for ingress in ingresses.iter().filter(|it| it.plan.class.is_ours) {
+    for ingress in ingresses
+        .iter()
+        .filter(|it| it.object.class != ClassRef::AcmeSolver)
+    {
         let namespace = ingress.object.id.key.namespace();
         for host in ingress.hosts_with_tls() {
             let names = names_for(host);

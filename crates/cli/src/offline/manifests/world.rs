@@ -105,7 +105,11 @@ impl World {
             .into_iter()
             .find(|kind| (kind.group(), kind.name()) == r#type)
         else {
-            if !value["metadata"]["annotations"][annotations::MANAGED].is_null() {
+            let has_opted_in = |it: &serde_json::Value| {
+                !it["metadata"]["annotations"][annotations::MANAGED].is_null()
+            };
+            let mut items = value["items"].as_array().into_iter().flatten();
+            if has_opted_in(&value) || items.any(has_opted_in) {
                 let advice = "only an Ingress, Gateway or ListenerSet is managed, so check its apiVersion and kind";
                 self.remark(&format!("{}: left as it is: {advice}", document.location()));
             }
