@@ -238,7 +238,9 @@ fn a_secret_that_another_tool_goes_on_writing_is_refused_until_it_is_detached() 
         ("flux", "labels", "kustomize.toolkit.fluxcd.io/name"),
         ("argo", "annotations", "argocd.argoproj.io/tracking-id"),
     ] {
-        bed.create(&secret(name).with(&["metadata", place, mark], "x"));
+        // A mark that was left behind hides none that counts.
+        let left = secret(name).annotated("reconcile.external-secrets.io/data-hash", "1");
+        bed.create(&left.with(&["metadata", place, mark], "x"));
         bed.create(&site(name, name));
         let object = format!("ingress/{name}");
         adopt(&bed, &object, &[])

@@ -28,8 +28,12 @@ pub enum Filler {
 }
 
 impl Filler {
-    /// A mark may outlive whoever left it, so those that say more come first.
     pub fn of(secret: &Metadata) -> Self {
+        Self::each(secret).next().unwrap_or(Self::Unknown)
+    }
+
+    /// All that have left a mark on it. A mark may outlive whoever left it, so those that say more come first.
+    pub fn each(secret: &Metadata) -> impl Iterator<Item = Self> {
         let is_owned_by = |kind: &str| {
             secret
                 .owner_references
@@ -37,29 +41,27 @@ impl Filler {
                 .any(|owner| &*owner.kind == kind)
         };
         let has = |annotation| secret.annotation(annotation).is_some();
-        if Ownership::read(secret).owner.is_some() && (has(key::SOURCE) || has(key::ADOPTED)) {
-            Self::Kvtls
-        } else if is_owned_by("ExternalSecret") || has(key::EXTERNAL_SECRETS_HASH) {
-            Self::ExternalSecrets
-        } else if is_owned_by("AzureKeyVaultSecret") {
-            Self::Akv2k8s
-        } else if secret.label(key::CSI_LABEL) == Some("true") {
-            Self::CsiDriver
-        } else if has(key::REFLECTS) {
-            Self::Reflector
-        } else if key::REPLICATED.into_iter().any(has) {
-            Self::Replicator
-        } else if secret.label(key::FLUX_LABEL).is_some() {
-            Self::Flux
-        } else if has(key::ARGO_CD_ID) {
-            Self::ArgoCd
-        } else if has(key::CERTIFICATE_NAME) {
-            Self::CertManager
-        } else if has(key::HELM_RELEASE) {
-            Self::Helm
-        } else {
-            Self::Unknown
-        }
+        let is_ours =
+            Ownership::read(secret).owner.is_some() && (has(key::SOURCE) || has(key::ADOPTED));
+        let is_external = is_owned_by("ExternalSecret") || has(key::EXTERNAL_SECRETS_HASH);
+        let marks = [
+            (Self::Kvtls, is_ours),
+            (Self::ExternalSecrets, is_external),
+            (Self::Akv2k8s, is_owned_by("AzureKeyVaultSecret")),
+            (
+                Self::CsiDriver,
+                secret.label(key::CSI_LABEL) == Some("true"),
+            ),
+            (Self::Reflector, has(key::REFLECTS)),
+            (Self::Replicator, key::REPLICATED.into_iter().any(has)),
+            (Self::Flux, secret.label(key::FLUX_LABEL).is_some()),
+            (Self::ArgoCd, has(key::ARGO_CD_ID)),
+            (Self::CertManager, has(key::CERTIFICATE_NAME)),
+            (Self::Helm, has(key::HELM_RELEASE)),
+        ];
+        marks
+            .into_iter()
+            .filter_map(|(filler, is_there)| is_there.then_some(filler))
     }
 }
 

@@ -108,6 +108,12 @@ impl Adopt {
         let namespace = view.namespace(self.all_namespaces);
         let inventory = view.inventory(Reach::Namespace(namespace)).await?;
         inventory.gaps.require(ApiType::Managed(Kind::Ingress))?;
+        for line in inventory
+            .gaps
+            .lines(|it| Kind::ROUTING.map(ApiType::Managed).contains(&it))
+        {
+            output::remark(&format!("Not seen: {line}"));
+        }
         let objects = inventory
             .objects
             .values()

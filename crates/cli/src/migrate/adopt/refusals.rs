@@ -125,6 +125,13 @@ pub(super) fn unfit(secret: &Secret) -> Option<&'static str> {
 
 /// It continues "Secret X …". cert-manager and External Secrets leave their marks behind, so their objects are asked for apart from this.
 pub(super) fn other_filler(secret: &Metadata) -> Option<String> {
+    let fillers = Filler::each(secret).take_while(|it| *it != Filler::Kvtls);
+    fillers
+        .chain([Filler::Unknown])
+        .find_map(|filler| way_out_of(filler, secret))
+}
+
+fn way_out_of(filler: Filler, secret: &Metadata) -> Option<String> {
     let owner = foreign_owner(secret);
     let orphan = |owner: &str| {
         format!(
@@ -133,7 +140,7 @@ pub(super) fn other_filler(secret: &Metadata) -> Option<String> {
             secret.namespace
         )
     };
-    Some(match (Filler::of(secret), owner) {
+    Some(match (filler, owner) {
         (Filler::CsiDriver, _) => "is filled by the Secrets Store CSI driver: take it out of its SecretProviderClass, or set the chart's adoptCsiSecrets".to_owned(),
         (Filler::ExternalSecrets, Some(owner)) => format!("is filled by {owner}: set its spec.target.deletionPolicy to Retain, and {}", orphan(&owner)),
         (Filler::Akv2k8s, Some(owner)) => format!("is filled by {owner}: scale akv2k8s's controller to zero, and {}", orphan(&owner)),
