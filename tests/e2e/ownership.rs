@@ -223,19 +223,18 @@ fn refuses_secrets(bed: &Bed) -> bool {
 
 #[test]
 fn a_writer_that_keeps_spoiling_the_secret_is_a_conflict() {
-    let bed = bed();
-    let (_running, spoiled) = (
-        serving(&bed, &[]),
+    for spoiled in [
         tls_secret(SECRET, &Leaf::new(&["elsewhere.example.com"])),
-    );
-    wait_until("the verdict to change", || {
-        (
-            bed.patch("Secret", SECRET, &spoiled),
-            bed.health("web") == "Degraded",
-        )
-            .1
-    });
-    bed.wait_for_event("web", "SecretConflict", "keeps putting another certificate");
+        json!({"data": {"tls.crt": ""}}),
+    ] {
+        let bed = bed();
+        let _running = serving(&bed, &[]);
+        wait_until("the verdict to change", || {
+            bed.patch("Secret", SECRET, &spoiled);
+            bed.health("web") == "Degraded"
+        });
+        bed.wait_for_event("web", "SecretConflict", "keeps putting another certificate");
+    }
 }
 
 #[test]

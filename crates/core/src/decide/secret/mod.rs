@@ -531,7 +531,7 @@ mod tests {
             [
                 (true, healthy),
                 (true, healthy),
-                (true, healthy),
+                (true, degraded),
                 (false, degraded),
                 (true, degraded)
             ]

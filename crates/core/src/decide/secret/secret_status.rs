@@ -116,15 +116,14 @@ impl VaultSecret<'_> {
         (status, outcome)
     }
 
-    /// Whoever has put another certificate in the Secret than the one that it is to have.
+    /// Whoever has put anything else in the Secret than the certificate that it is to have.
     fn rival(&self) -> Option<Rival> {
-        let (theirs, ours) = (self.found.in_place()?, self.chosen().version.as_ref()?);
-        let is_unfit = !self.is_good(theirs);
-        (is_unfit && self.is_good(&ours.info) || !theirs.has_same_leaf(&ours.info)).then(|| Rival {
-            manager: self
-                .found
-                .stored()
-                .and_then(|it| Some(it.writer.as_deref()?.to_owned())),
+        let (stored, ours) = (self.found.stored()?, self.chosen().version.as_ref()?);
+        let theirs = self.found.in_place();
+        let is_unfit = !theirs.is_some_and(|it| self.is_good(it));
+        let is_another = !theirs.is_some_and(|it| it.has_same_leaf(&ours.info));
+        (is_unfit && self.is_good(&ours.info) || is_another).then(|| Rival {
+            manager: stored.writer.as_deref().map(str::to_owned),
             is_unfit,
         })
     }
