@@ -96,7 +96,11 @@ fn with_no_operator_the_commands_say_so_and_repeat_no_verdict_that_is_wrong() {
     wait_until("handshakes to fail", || traefik.handshake(HOST).is_err());
     assert_eq!(bed.health("web"), "Healthy");
     for arguments in [&["status"][..], &["status", "--all"]] {
-        assert_eq!(items(&bed, arguments)[0]["health"], "Degraded");
+        let row = items(&bed, arguments).remove(0);
+        assert!(
+            row["health"] == "Degraded" && row["rotation"] != "current",
+            "{row}"
+        );
     }
     let explained = parse(&bed.cli(&["explain", "ingress/web", "-o", "json"]).ok()).remove(0);
     assert_eq!(explained["health"], "Degraded");

@@ -198,6 +198,15 @@ impl Inventory {
                 }
             }
         }
+        self.pass_on_the_reports();
+    }
+
+    /// A Secret has a copy of its owner's, which has to follow an overruling.
+    pub(crate) fn pass_on_the_reports(&mut self) {
+        for secret in self.secrets.values_mut() {
+            let owner = self.objects.get(&secret.owner);
+            secret.report = owner.and_then(Listed::fresh_report).cloned();
+        }
     }
 
     /// Only `status` needs them, and no incident should wait for cert-manager's API.

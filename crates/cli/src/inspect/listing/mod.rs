@@ -106,6 +106,7 @@ impl Scope {
                 }
             }
         }
+        inventory.pass_on_the_reports();
         let presence = match inventory.objects.values().any(Listed::is_managed) {
             true => Some(view.presence().await?),
             false => None,
