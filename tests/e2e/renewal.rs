@@ -324,6 +324,53 @@ fn a_wait_ends_by_itself_but_not_while_the_vault_cannot_be_asked() {
 }
 
 #[test]
+fn a_wait_ends_behind_a_held_version_and_when_there_is_no_way_back() {
+    let bed = bed();
+    let (_operator, _) = serving(&bed, &["--rotation-delay=8s"]);
+    let second = bed.azure.issue("web", &[HOST]);
+    bed.azure.issue("web", &[API]);
+    bed.wait_for_secret(SECRET, &second);
+
+    bed.azure.issue("lone", &[API]);
+    bed.create(
+        &ingress("lone", &[API])
+            .managed("lone")
+            .annotated(DELAY, "24h"),
+    );
+    wait_eq(|| bed.health("lone"), "Healthy");
+    bed.azure.disable_newest("lone");
+    bed.wait_for_secret("keyvault-lone", &bed.azure.issue("lone", &[API]));
+}
+
+#[test]
+fn a_delay_or_another_source_so_far_hides_nothing_from_check() {
+    let bed = own_bed();
+    let (_operator, _) = serving(&bed, &[]);
+    bed.annotate("web", DELAY, "24h");
+    let said = check(&bed, &Leaf::new(&[HOST]), &[]).ok();
+    assert!(said.contains("after the rotation delay"), "{said}");
+    bed.set_hosts("web", &[HOST, API]);
+    let said = check(&bed, &Leaf::new(&[HOST]), &[]).exits(1).stdout;
+    assert!(
+        said.contains("with a Warning") && said.contains(API),
+        "{said}"
+    );
+
+    // Its Secret stays on the other certificate, since this one lacks its host.
+    let host = "b.example.com";
+    bed.azure.issue("other", &[host]);
+    bed.create(&ingress("b", &[host]).managed("other"));
+    wait_eq(|| bed.health("b"), "Healthy");
+    bed.annotate(
+        "b",
+        "kubernetes.azure.com/tls-cert-keyvault-uri",
+        uri("web"),
+    );
+    let said = check(&bed, &Leaf::new(&[HOST, API]), &[]).exits(1).stdout;
+    assert!(said.contains("keyvault-b would hold it"), "{said}");
+}
+
+#[test]
 fn nothing_waits_on_a_certificate_that_is_near_its_end_or_lacks_a_host() {
     let bed = bed();
     let _operator = bed.operator(&["--rotation-delay=24h"]);

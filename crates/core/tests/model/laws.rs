@@ -179,7 +179,7 @@ impl Account {
                 _ => false,
             };
             let had = had.or(after.served[name].filter(|_| is_carried_over));
-            self.gains_nothing_bad(name, had, after)
+            self.gains_nothing_bad(name, had, step, after)
                 .map_err(|breach| format!("{name:?} {breach}"))?;
             self.serves_what_it_should(name, had, after)
                 .map_err(|breach| format!("{name:?} {breach}"))?;
@@ -442,6 +442,7 @@ impl Account {
         &mut self,
         name: &Name,
         had: Option<&Issued>,
+        step: Step,
         after: &Moment,
     ) -> Result<(), String> {
         let vault = &after.vault;
@@ -486,7 +487,7 @@ impl Account {
         })?;
         let is_worth_staying_on = |version: usize| {
             let issued = vault.versions[version].issued;
-            let is_in_reach = had.is_some()
+            let is_in_reach = had.is_some() && vault.versions[version].is_enabled
                 || is_available(version, vault)
                     && !vault.was_too_young(version)
                     && self.served.contains(&version)
@@ -498,6 +499,8 @@ impl Account {
                 && !vault.has_expired(issued)
         };
         let could_wait = match had {
+            // It has been on the first version in between.
+            Some(_) if step == Step::Plant(name.namespace) && !is_worth_staying_on(0) => false,
             Some(had) => vault.position(had.id()).is_some_and(is_worth_staying_on),
             None => (0..version).any(is_worth_staying_on),
         };

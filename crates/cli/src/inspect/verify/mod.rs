@@ -89,9 +89,16 @@ impl Verify {
         let mut told = None;
         let rows = loop {
             let began = Instant::now();
-            let rows = self
-                .round(named.as_ref(), &revocation, &view, told.is_none())
-                .await?;
+            let round = self.round(named.as_ref(), &revocation, &view, told.is_none());
+            let rows = match round.await {
+                // A wait outlasts an outage of the API server.
+                Err(failure) if told.is_some() && Instant::now() < deadline => {
+                    output::remark(&failure.message);
+                    sleep_until(deadline.min(Instant::now() + PAUSE)).await;
+                    continue;
+                }
+                rows => rows?,
+            };
             let count = (rows.iter().filter(|row| row.is_well()).count(), rows.len());
             if self.wait.is_some() && told.replace(count) != Some(count) {
                 output::remark(&format!(

@@ -1,6 +1,10 @@
 //! The handshakes for one object. Each of its hosts gets a row, even one that cannot be asked.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
@@ -99,6 +103,8 @@ impl Verifier<'_> {
             .places()
             .into_iter()
             .zip(object.secret_of_each_place());
+        let slots = self.plan.iter().flat_map(|plan| &plan.slots);
+        let planned = HashSet::<_>::from_iter(slots.flat_map(|it| &it.places).map(|(at, _)| *at));
         let is_unseen = object.places_served_unseen();
         let targets = places.enumerate().filter_map(|(index, (place, named))| {
             let is_theirs = place
@@ -106,7 +112,10 @@ impl Verifier<'_> {
                 .is_some_and(|listener| ignored.contains(&listener.name));
             let secret = match ours.remove(&index) {
                 None if is_theirs || self.is_for_all => {
-                    Some(named.or(is_unseen[index].then(|| object.id.key.sibling(DEFAULT)))?)
+                    match named.or(is_unseen[index].then(|| object.id.key.sibling(DEFAULT))) {
+                        None if !planned.contains(&index) => return None,
+                        secret => secret,
+                    }
                 }
                 ours => ours,
             };

@@ -5,7 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use kvtls_core::{
@@ -15,6 +15,7 @@ use kvtls_core::{
         VaultSlot, spec::cutover, write::Output,
     },
     kinds::Object,
+    plan::Plan,
     problem::Problem,
     source::Source,
     status::Rotation,
@@ -90,15 +91,29 @@ impl Upload<'_> {
         {
             inventory.gaps.require(needed)?;
         }
-        let is_wanted = |it: &&VaultSecret| {
-            inventory.is_filled_from(&it.key, self.certificate)
-                && (is_for_all || it.key.namespace() == namespace)
+        let installed = view.installed().await?;
+        let plan_for = |secret: &VaultSecret| {
+            let owner = inventory.objects.get(&secret.owner)?;
+            let planned = installed.plan(owner, inventory.parent_of(&owner.object), true);
+            Some((&*owner.object, planned))
         };
-        let secrets = Vec::from_iter(inventory.secrets.values().filter(is_wanted));
+        // What it is to be filled from counts, which may not be what it holds.
+        let is_wanted = |it: &&VaultSecret| {
+            let source = plan_for(it).and_then(|(_, planned)| {
+                let mut slots = planned.plan?.slots.into_iter();
+                Some(slots.find(|slot| slot.secret == it.key.name())?.source)
+            });
+            match source {
+                Some(Source::Vault(uri)) => uri.short() == self.certificate,
+                _ => inventory.is_filled_from(&it.key, self.certificate),
+            }
+        };
+        let secrets = inventory.secrets.values();
+        let secrets = secrets.filter(|it| is_for_all || it.key.namespace() == namespace);
+        let secrets = Vec::from_iter(secrets.filter(is_wanted));
         if secrets.is_empty() {
             return Err(target::unused(self.certificate, namespace));
         }
-        let installed = view.installed().await?;
         if installed.instances[0].is_assumed {
             output::remark("Not seen: the operator's settings, so this goes by the defaults.");
         }
@@ -122,14 +137,7 @@ impl Upload<'_> {
             Survey::of_keys(keys.iter().chain(secrets.iter().map(|it| &it.key)), view).await?;
         let outlook = |secret: &VaultSecret| {
             let users = users.get(&secret.key).map_or(&[][..], Vec::as_slice);
-            let owner = inventory.objects.get(&secret.owner);
-            let planned = owner.map(|it| {
-                (
-                    &*it.object,
-                    installed.plan(it, inventory.parent_of(&it.object), true),
-                )
-            });
-            self.outlook(secret, planned, users, &survey)
+            self.outlook(secret, plan_for(secret), users, &survey)
         };
         let mut outlooks = Vec::from_iter(secrets.into_iter().map(outlook));
         outlooks.sort_by_key(|it| it.outcome);
@@ -231,14 +239,18 @@ impl Upload<'_> {
                 .serving_now
                 .extend(info.map(|info| (name.to_owned(), OutgoingSecret { info, places })));
         }
-        let outputs = decide::outputs(object, &plan, &observed).into_iter();
-        let status = decide::statuses(
-            object,
-            &plan,
-            &observed,
-            &Vec::from_iter(outputs.map(Output::unsent)),
-        )
-        .remove(0);
+        let judge = |plan: &Plan| {
+            let outputs = decide::outputs(object, plan, &observed);
+            let despite = outputs.iter().find_map(Output::overridden_objection);
+            let applied = Vec::from_iter(outputs.into_iter().map(Output::unsent));
+            let mut status = decide::statuses(object, plan, &observed, &applied).remove(0);
+            status.problems.extend(despite);
+            status
+        };
+        // What is wrong with it shows only once it is due.
+        let rotation = judge(&plan).rotation;
+        plan.slots[0].delay = Duration::ZERO;
+        let status = judge(&plan);
         let is_a_hold = |it: &&Problem| {
             matches!(
                 it.bare(),
@@ -246,16 +258,16 @@ impl Upload<'_> {
             )
         };
         (outlook.outcome, outlook.message) =
-            match (status.problems.iter().find(is_a_hold), &status.rotation) {
+            match (status.problems.iter().find(is_a_hold), &rotation) {
                 (Some(hold), _) => (Outcome::Hold, Some(hold.with_fix())),
+                _ if let Some(problem) = status.problems.first() => {
+                    (Outcome::Warn, Some(problem.with_fix()))
+                }
                 _ if is_pinned => (
                     Outcome::Pinned,
                     Some("it stays on its version until its pin ends".to_owned()),
                 ),
                 (_, Some(Rotation::Waiting(wait))) => (Outcome::Wait, Some(wait.to_string())),
-                _ if let Some(problem) = status.problems.first() => {
-                    (Outcome::Warn, Some(problem.with_fix()))
-                }
                 _ => (Outcome::Publish, None),
             };
         outlook

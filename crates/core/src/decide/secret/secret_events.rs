@@ -1,6 +1,6 @@
 //! The Events for a change to a vault Secret. A repair gets none.
 
-use kvtls_x509::{Loss, hold::Ruling};
+use kvtls_x509::Loss;
 
 use super::secret_status::VaultSecret;
 use crate::{
@@ -55,17 +55,12 @@ pub(in crate::decide) fn for_write(secret: &VaultSecret, chosen: &Chosen) -> Vec
             note,
         });
     }
-    if let Some(Judged {
-        ruling: Ruling::PublishDespite(objection),
-        ..
-    }) = &chosen.judged
+    if let Some(despite) = chosen
+        .judged
+        .as_ref()
+        .and_then(Judged::overridden_objection)
         && object.refers_to(&slot.secret)
     {
-        let despite = Problem::PublishedDespite {
-            certificate: written.uri.short(),
-            version: written.version.id.clone(),
-            objection: objection.clone().into(),
-        };
         events.push(Event::about(&slot.about(despite)));
     }
     if let (Some(pin), None, None) = (

@@ -338,10 +338,10 @@ impl VaultSecret<'_> {
         outcome
             .wakes
             .extend(found.revocations.wait.map(Wake::Resume));
-        // Once it is due, it still needs one more read of the vault, and no news comes of that.
+        // Once a version is due, it still needs one more read of the vault, and no news comes of that.
         outcome
             .wakes
-            .extend(chosen.waits_until().map(|due| match due > now {
+            .extend(chosen.next_due.map(|due| match due > now {
                 true => Wake::at(due, now),
                 false => Wake::After(observed.settings.poll_interval / 2),
             }));

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kvtls_x509::{
     CertInfo,
     hold::{Holding, Objection, Ruling},
@@ -102,8 +103,20 @@ impl<'c, 'a> Baseline<'c, 'a> {
             .unwrap_or(Ruling::Publish)
     }
 
-    pub(super) fn is_too_young(&self, version: &Candidate) -> bool {
-        matches!(self.judge(version), Ruling::Hold(Objection::Waits(_)))
+    pub(super) fn waits_until(&self, version: &Candidate) -> Option<Timestamp> {
+        match self.judge(version) {
+            Ruling::Hold(Objection::Waits(until)) => Some(until),
+            _ => None,
+        }
+    }
+
+    /// One that waits need not be the newest.
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        let found = self.inputs.found;
+        let read = found.latest.iter().chain(found.by_id.values().flatten());
+        read.filter(|_| !self.delay.0.is_zero())
+            .filter_map(|version| self.waits_until(version))
+            .min()
     }
 
     /// A version that was rolled back from stays out until a person names it, or the baseline is in its last hour.

@@ -57,6 +57,7 @@ struct Pick {
     version: Option<Candidate>,
     basis: Basis,
     judged: Option<Judged>,
+    next_due: Option<Timestamp>,
     problems: Vec<Problem>,
 }
 
@@ -89,6 +90,8 @@ pub(super) struct Chosen {
     pub version: Option<Candidate>,
     pub basis: Basis,
     pub judged: Option<Judged>,
+    /// When the first of the versions that wait for the rotation delay is due.
+    pub next_due: Option<Timestamp>,
     pub problems: Vec<Problem>,
     pub reads: Reads,
     /// The vault has yet to answer for one of those.
@@ -99,6 +102,17 @@ pub(super) struct Chosen {
 }
 
 impl Judged {
+    pub fn overridden_objection(&self) -> Option<Problem> {
+        let Ruling::PublishDespite(objection) = &self.ruling else {
+            return None;
+        };
+        Some(Problem::PublishedDespite {
+            certificate: self.version.uri.short(),
+            version: self.version.id().to_owned(),
+            objection: objection.clone().into(),
+        })
+    }
+
     pub fn objection(&self) -> Option<&Objection> {
         match &self.ruling {
             Ruling::Hold(objection) => Some(objection),
@@ -171,6 +185,7 @@ impl<'a> RuleInputs<'a> {
             version: pick.version,
             basis: pick.basis,
             judged: pick.judged,
+            next_due: pick.next_due,
             problems: pick.problems,
             reads: self.vault.reads(),
             is_reading,

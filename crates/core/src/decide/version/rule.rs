@@ -25,15 +25,22 @@ pub(super) fn pick(inputs: &RuleInputs, intent: &Intent) -> Pick {
         Err(awaited) => return stay(awaited),
     };
     let mut latest = latest_that_passes(inputs, &baseline);
-    // A new Secret does not wait for its first version.
-    if matches!(latest, Ok(None)) && (inputs.present().is_none() || inputs.awaits_cutover) {
+    // A new Secret does not wait for its first version, nor does one that has no way back from a disabled one.
+    let has_nothing_to_stay_on =
+        inputs.present().is_none() || inputs.awaits_cutover || inputs.is_present_disabled();
+    if matches!(latest, Ok(None)) && has_nothing_to_stay_on {
         baseline.delay = Delay::NONE;
         latest = latest_that_passes(inputs, &baseline);
     }
     let last_resort = || baseline.last_resort().with_problem(no_way_back(inputs));
     let pick = latest.map_or_else(stay, |latest| latest.unwrap_or_else(last_resort));
     let judged = baseline.judge_the_newest(&pick);
-    Pick { judged, ..pick }.with_problem(bad_approval(inputs, intent))
+    Pick {
+        judged,
+        next_due: baseline.next_due(),
+        ..pick
+    }
+    .with_problem(bad_approval(inputs, intent))
 }
 
 fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Option<Pick>, Awaited> {
@@ -54,7 +61,7 @@ fn latest_that_passes(inputs: &RuleInputs, baseline: &Baseline) -> Result<Option
         if let Some(version) = earlier.filter(passes) {
             return Ok(Some(baseline.pick(version)));
         }
-        tried += usize::from(earlier.is_some_and(|it| !baseline.is_too_young(it)));
+        tried += usize::from(earlier.is_some_and(|it| baseline.waits_until(it).is_none()));
     }
     let floor = floor.filter(|floor| inputs.present() != Some(floor.id()));
     Ok(floor.map(|floor| baseline.pick(floor)))

@@ -77,6 +77,11 @@ pub struct Applied {
 }
 
 impl Output {
+    /// What its version is published in spite of.
+    pub fn overridden_objection(&self) -> Option<Problem> {
+        self.chosen.judged.as_ref()?.overridden_objection()
+    }
+
     pub(super) fn new(name: &str, step: Step) -> Self {
         Self {
             name: name.to_owned(),
