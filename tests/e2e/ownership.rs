@@ -4,27 +4,29 @@ use crate::prelude::*;
 
 #[test]
 fn a_deleted_or_edited_secret_is_restored_without_the_vault() {
-    let bed = bed();
-    let (_operator, leaf) = serving(&bed, &[]);
-    bed.azure.break_vault("shop", Fault::Status(503));
-    let untouched = bed.get("Ingress", "web");
-    bed.delete("Secret", SECRET);
-    bed.wait_for_secret(SECRET, &leaf);
-    bed.patch("Secret", SECRET, &json!({"data": {"tls.crt": "anVuaw=="}}));
-    bed.wait_for_secret(SECRET, &leaf);
-    bed.patch(
-        "Secret",
-        SECRET,
-        &tls_secret(SECRET, &Leaf::new(&[HOST])).with(&["immutable"], true),
-    );
-    wait_until("the Secret to be made again", || {
-        bed.holds(SECRET, &leaf) && bed.get("Secret", SECRET)["immutable"].is_null()
-    });
-    assert_eq!(bed.get("Ingress", "web"), untouched);
-    assert!(
-        !bed.reasons("web")
-            .contains(&"CertificateRotated".to_owned())
-    );
+    // Each by itself, since three in a row are a fight.
+    for edit in [
+        None,
+        Some(json!({"data": {"tls.crt": "anVuaw=="}})),
+        Some(tls_secret(SECRET, &Leaf::new(&[HOST])).with(&["immutable"], true)),
+    ] {
+        let bed = bed();
+        let (_operator, leaf) = serving(&bed, &[]);
+        bed.azure.break_vault("shop", Fault::Status(503));
+        let untouched = bed.get("Ingress", "web");
+        match edit {
+            Some(edit) => _ = bed.patch("Secret", SECRET, &edit),
+            None => bed.delete("Secret", SECRET),
+        }
+        wait_until("the Secret to be as it was", || {
+            bed.holds(SECRET, &leaf) && bed.get("Secret", SECRET)["immutable"].is_null()
+        });
+        assert_eq!(bed.get("Ingress", "web"), untouched);
+        assert!(
+            !bed.reasons("web")
+                .contains(&"CertificateRotated".to_owned())
+        );
+    }
 }
 
 #[test]

@@ -253,19 +253,19 @@ fn expiry_is_the_earliest_on_the_path_and_the_margins_follow_that_life() {
                 .with(&[&[&ca], extra].concat()),
             bundle,
         );
-        let days = |time: Timestamp| {
-            (time.duration_since(after(0)).as_secs_f64() / DAY as f64).round() as i64
+        let tenths_of_days = |time: Timestamp| {
+            (time.duration_since(after(0)).as_secs_f64() * 10.0 / DAY as f64).round() as i64
         };
         (
-            [info.expiring_from(), info.critical_from(), info.expiry()].map(days),
+            [info.expiring_from(), info.critical_from(), info.expiry()].map(tenths_of_days),
             info.expiring_issuer.clone(),
         )
     };
-    assert_eq!(under(900, &[], &[]), ([77, 83, 90], None));
-    assert_eq!(under(20, &[], &[]), ([17, 18, 20], Some("CN=ca".into())));
+    assert_eq!(under(900, &[], &[]), ([765, 828, 900], None));
+    assert_eq!(under(20, &[], &[]), ([170, 184, 200], Some("CN=ca".into())));
     assert_eq!(
         under(900, &[&root], &[&cross]),
-        ([77, 83, 90], None),
+        ([765, 828, 900], None),
         "no client needs the cross-signature"
     );
     assert_eq!(
