@@ -84,6 +84,33 @@ fn a_shared_secret_rotates_with_one_write_holds_for_every_host_and_goes_with_the
 }
 
 #[test]
+fn many_that_come_at_once_take_at_most_two_writes_each_and_all_own_it() {
+    const COUNT: usize = 200;
+    let bed = own_bed();
+    bed.azure.issue("wildcard", &["*.example.com"]);
+    let names = Vec::from_iter((0..COUNT).map(|number| format!("s{number}")));
+    for name in &names {
+        bed.create(&sharer(name));
+    }
+    bed.create(
+        &sharer("z")
+            .managed("other")
+            .annotated("kvtls.dev/secret-name", "another"),
+    );
+    let operator = bed.operator(&[]);
+    for name in &names {
+        wait_eq(|| bed.health(name), "Healthy");
+    }
+    operator.settle();
+    let owners = bed.get("Secret", SHARED)["metadata"]["ownerReferences"].take();
+    let owners = owners.as_array().unwrap();
+    let controllers = owners.iter().filter(|it| it["controller"] == true);
+    assert_eq!((owners.len(), controllers.count()), (COUNT, 1));
+    let writes = bed.writes().len();
+    assert!(writes <= 2 * COUNT, "{writes} writes");
+}
+
+#[test]
 fn its_source_changes_once_all_agree_and_it_rotates_meanwhile() {
     let bed = bed();
     let _operator = bed.operator(&[]);

@@ -39,8 +39,15 @@ pub(super) fn labels_and_annotations(owner: &Object) -> Value {
 
 /// Without `blockOwnerDeletion`, which on some clusters would take rights over the owner's finalizers.
 pub(super) fn reference(owner: &Object, is_controller: bool) -> Value {
-    let ObjectId { kind, key } = &owner.id;
-    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": key.name(), "uid": owner.uid, "controller": is_controller})
+    reference_to(&owner.id, &owner.uid, is_controller)
+}
+
+pub(super) fn reference_to(
+    ObjectId { kind, key }: &ObjectId,
+    uid: &str,
+    is_controller: bool,
+) -> Value {
+    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": key.name(), "uid": uid, "controller": is_controller})
 }
 
 /// The metadata to create something with, or to merge into what is `stored`.

@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
+use crate::api::ObjectId;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use jiff::Timestamp;
 use kvtls_x509::{CertInfo, Chain, Digest, Trust, Unusable, Usage, Version};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::collections::HashSet;
 use zeroize::Zeroizing;
 
 use super::{Filler, Object, StoredExtras, ownership};
@@ -160,11 +162,15 @@ impl Secret {
         Some(revocation.map_or(info.clone(), |it| info.revoked(it.clone())))
     }
 
-    /// A strategic merge patch that ties it to `owner`, beside any owner that it has.
-    pub fn link(&self, owner: &Object) -> Value {
+    /// A strategic merge patch that ties it to these, each with its UID, beside any owner that it has.
+    pub fn link<'a>(&self, owners: impl Iterator<Item = (&'a ObjectId, &'a str)>) -> Value {
         let revision = self.ownership.revision.to_string();
-        let reference = ownership::reference(owner, false);
-        json!({"metadata": {"resourceVersion": revision, "ownerReferences": [reference]}})
+        let known =
+            HashSet::<&str>::from_iter(self.ownership.referenced_uids.iter().map(|it| &**it));
+        let new = owners.filter(|(_, uid)| !known.contains(uid));
+        let references =
+            Vec::from_iter(new.map(|(id, uid)| ownership::reference_to(id, uid, false)));
+        json!({"metadata": {"resourceVersion": revision, "ownerReferences": references}})
     }
 }
 

@@ -86,7 +86,7 @@ pub(in crate::decide) fn link_secret(
     if matches!(certificate.step, Step::Blocked(_)) {
         return None;
     }
-    Output::linking(object, &certificate.name, secret)
+    Output::linking(object, &[], &certificate.name, secret)
 }
 
 pub(in crate::decide) fn conclude(

@@ -1,8 +1,8 @@
 //! Several objects that name one Secret in `kvtls.dev/secret-name`.
 //!
 //! One of them, the holder, is in the Secret's `kvtls.dev/owner` and makes every write to its contents. Those that agree
-//! with it follow: they decide as it does, so that they can report the same, and write nothing but their own owner
-//! reference. When the holder leaves, or asks for a source that the others do not, one of them takes over.
+//! with it follow: they decide as it does, so that they can report the same, and write nothing but owner
+//! references. When the holder leaves, or asks for a source that the others do not, one of them takes over.
 
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub by: ObjectId,
+    pub uid: Box<str>,
     source: Source,
     service_account: Option<String>,
     delay: Duration,
@@ -65,6 +66,7 @@ impl Claim {
     pub fn in_slot(object: &Object, slot: &Slot) -> Self {
         Self {
             by: object.id.clone(),
+            uid: object.uid.clone(),
             source: slot.source.clone(),
             service_account: slot.service_account.clone(),
             delay: slot.delay,
@@ -105,11 +107,15 @@ impl Holder {
     }
 }
 
-/// A thousand objects may share a Secret, so each looks at all the others only when it would change the source.
+/// A thousand objects may share a Secret, so each looks at all the others only when it would change the source,
+/// or has yet to be one of its owners.
 pub fn needs_all_claims(object: &Object, slot: &Slot, stored: Option<&Secret>) -> bool {
     let own = Claim::in_slot(object, slot);
     match stored {
-        Some(stored) => own.is_open_to_others && !own.asks_for_no_change_to(stored),
+        Some(stored) => {
+            own.is_open_to_others
+                && (!own.asks_for_no_change_to(stored) || stored.ownership.awaits_a_link_to(object))
+        }
         None => own.is_open_to_others && !own.is_healthy && Health::recorded(object).is_some(),
     }
 }

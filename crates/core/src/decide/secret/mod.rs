@@ -212,12 +212,18 @@ fn follow(name: &str, chosen: Chosen, stored: &Secret) -> Output {
     }
 }
 
-/// Each object that shares a Secret is one of its owners, so that it goes with the last.
+/// Each object that shares a Secret is one of its owners, so that it goes with the last. Whichever comes first
+/// links them all, since a write for each would conflict with those of the others.
 pub(super) fn link(object: &Object, slot: &Slot, found: &VaultSlot) -> Option<Output> {
     if sharing::role(object, slot, found) != Role::Follows {
         return None;
     }
-    Output::linking(object, &slot.secret, found.stored()?)
+    let (own, stored) = (sharing::Claim::in_slot(object, slot), found.stored()?);
+    let follows = |other: &&sharing::Claim| {
+        other.agrees_with(&own) && stored.ownership.owner.as_ref() != Some(&other.by)
+    };
+    let others = Vec::from_iter(found.sharing.others.iter().filter(follows));
+    Output::linking(object, &others, &slot.secret, stored)
 }
 
 /// Puts our copy back into a Secret that has no slot, if that has been deleted or damaged.

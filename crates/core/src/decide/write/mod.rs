@@ -7,7 +7,11 @@ use std::{sync::Arc, time::Duration};
 use kvtls_x509::Chain;
 use serde_json::Value;
 
-use super::{memory::ObjectState, observed::Observed, version::Chosen};
+use super::{
+    memory::ObjectState,
+    observed::{Observed, sharing::Claim},
+    version::Chosen,
+};
 use crate::{
     api::ApiType,
     kinds::{CertManagerCertificate, Object, Secret},
@@ -92,14 +96,21 @@ impl Output {
     }
 
     /// Makes the object one more owner of a Secret, unless it is one, or the Secret is to outlive its owners.
-    pub(super) fn linking(object: &Object, name: &str, secret: &Secret) -> Option<Self> {
+    /// One write does the same for `others`.
+    pub(super) fn linking(
+        object: &Object,
+        others: &[&Claim],
+        name: &str,
+        secret: &Secret,
+    ) -> Option<Self> {
         if !secret.ownership.awaits_a_link_to(object) {
             return None;
         }
+        let others = others.iter().map(|other| (&other.by, &*other.uid));
         let write = Write {
             api_type: ApiType::Secret,
             method: Method::AddOwner,
-            body: secret.link(object),
+            body: secret.link(others.chain([(&object.id, &*object.uid)])),
             only_if_owner_exists: true,
             attempt: 0,
         };

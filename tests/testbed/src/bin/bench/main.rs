@@ -28,12 +28,12 @@ use testbed::{
     pki::Leaf,
 };
 
-const USAGE: &str =
-    "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|hogs|probe|survey|revocation|lease...]";
-const DEFAULT_PARTS: [&str; 8] = [
+const USAGE: &str = "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|sharers|hogs|probe|survey|revocation|lease...]";
+const DEFAULT_PARTS: [&str; 9] = [
     "1000",
     "10000",
     "shapes",
+    "sharers",
     "hogs",
     "probe",
     "survey",
@@ -88,6 +88,10 @@ fn measure(part: &str, binary: &str, baselines: &[&str], leaves: &[Leaf]) {
                 println!("\nA 15-second Lease on a narrow priority level, with {binary}");
                 lease::measure(binary, leaves);
             }
+        }
+        "sharers" => {
+            println!("\nA cold start on one certificate");
+            shapes::sharers(binary, &leaves[0]);
         }
         "shapes" => {
             for binary in all_binaries {

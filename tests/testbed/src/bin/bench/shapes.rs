@@ -19,6 +19,33 @@ pub fn measure(binary: &str, leaves: &[Leaf]) {
     large_objects(binary);
 }
 
+/// A cold start of Ingresses on one certificate, at a size and at ten times that.
+pub fn sharers(binary: &str, leaf: &Leaf) {
+    for (what, name) in [("a Secret each", None), ("one Secret", Some("shared"))] {
+        for count in [100, 1000] {
+            let ingress = |number| {
+                let own = super::ingress(number).managed("web");
+                name.into_iter()
+                    .fold(own, |it, name| it.annotated("kvtls.dev/secret-name", name))
+            };
+            let bed = super::populated(binary, (0..count).map(ingress));
+            bed.azure.store("web", &leaf.pfx());
+            let (began, operator) = (Instant::now(), super::operator(&bed));
+            follow(&operator, "update the TLS", count, began);
+            let elapsed = began.elapsed();
+            operator.settle();
+            let (cpu, writes) = (operator.cpu_time(), bed.writes().len());
+            report(
+                &format!("{count} Ingresses with {what}"),
+                format!(
+                    "{elapsed:.2?}, {cpu:.2?} of CPU, {:.1} MiB, {writes} writes",
+                    mebibytes(&operator)
+                ),
+            );
+        }
+    }
+}
+
 fn unrelated_secrets(binary: &str, leaves: &[Leaf]) {
     let bed = super::populated(binary, (0..1000).map(super::ingress));
     leaves
