@@ -114,8 +114,14 @@ impl Release {
         for object in &found {
             self.remark_on(object, &copies);
         }
+        let staying = staying_sharers(&copies, &found, &cluster).await;
         for (secret, copy) in &copies {
-            match self.put_back(copy, &found, &cluster).await {
+            let restored = match staying.as_ref().map(|staying| staying.get(secret)) {
+                Err(error) => Err(error.to_string()),
+                Ok(Some(sharer)) => Err(format!("{sharer} shares it, so release that too")),
+                Ok(None) => copy.restore(&cluster, self.dry_run).await,
+            };
+            match restored {
                 Ok(()) if self.dry_run => {
                     output::print_line(&format!("would restore Secret {secret}"))?
                 }
@@ -160,42 +166,6 @@ impl Release {
                 "{} has no record of earlier TLS, so its spec stays as it is.",
                 object.id
             ));
-        }
-    }
-
-    /// Not while an object that stays with kvtls shares the Secret.
-    async fn put_back(
-        &self,
-        copy: &Copy,
-        leaving: &[Object],
-        cluster: &Cluster,
-    ) -> Result<(), String> {
-        let mut staying = None;
-        for kind in Kind::ROUTING {
-            let note =
-                |stored: Guarded<Object>| {
-                    let sharer = stored
-                        .value
-                        .filter(|object| object.named_secret().as_ref() == Some(&copy.original));
-                    staying =
-                        staying.take().or(sharer
-                            .filter(|sharer| leaving.iter().all(|object| object.id != sharer.id)));
-                };
-            let listed = cluster
-                .list(
-                    ApiType::Managed(kind),
-                    copy.key.namespace(),
-                    ListParams::default(),
-                    note,
-                )
-                .await;
-            listed
-                .or_else(|error| error.forbidden_or_fatal().map(drop))
-                .map_err(|error| error.to_string())?;
-        }
-        match staying {
-            Some(sharer) => Err(format!("{} shares it, so release that too", sharer.id)),
-            None => copy.restore(cluster, self.dry_run).await,
         }
     }
 
@@ -273,6 +243,34 @@ impl Release {
             Err(Failure::other("not everything was released"))
         }
     }
+}
+
+/// For each Secret beside those copies, an object that shares it and stays with kvtls.
+async fn staying_sharers(
+    copies: &BTreeMap<Key, Copy>,
+    leaving: &[Object],
+    cluster: &Cluster,
+) -> Result<BTreeMap<Key, ObjectId>, ApiError> {
+    let leaving = BTreeSet::from_iter(leaving.iter().map(|object| &object.id));
+    let mut staying = BTreeMap::new();
+    for namespace in BTreeSet::from_iter(copies.keys().map(Key::namespace)) {
+        for kind in Kind::ROUTING {
+            let note = |stored: Guarded<Object>| {
+                let object = stored.value.filter(|it| !leaving.contains(&it.id));
+                staying.extend(object.and_then(|it| Some((it.named_secret()?, it.id.clone()))));
+            };
+            let listed = cluster.list(
+                ApiType::Managed(kind),
+                namespace,
+                ListParams::default(),
+                note,
+            );
+            listed
+                .await
+                .or_else(|error| error.forbidden_or_fatal().map(drop))?;
+        }
+    }
+    Ok(staying)
 }
 
 fn record_key(text: &str) -> Result<Key, &'static str> {
