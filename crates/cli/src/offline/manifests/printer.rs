@@ -1,9 +1,10 @@
 //! Prints manifests one at a time, as one stream.
 
 use clap::ValueEnum;
-use diffy::{DiffOptions, PatchFormatter};
+
 use kvtls_core::text;
 use serde_json::Value;
+use similar::TextDiff;
 
 use crate::{Failure, offline::input::Document, output};
 
@@ -52,12 +53,10 @@ impl Printer {
             Format::Diff => {
                 let location = text::printable(&document.location());
                 let (before, after) = (yaml(&document.value())?, yaml(after)?);
-                let patch = DiffOptions::new()
-                    .set_original_filename(location.clone())
-                    .set_modified_filename(format!("{location} ({})", self.label))
-                    .create_patch(&before, &after);
-                let formatter = PatchFormatter::new().suppress_blank_empty(false);
-                formatter.fmt_patch(&patch).to_string()
+                TextDiff::from_lines(&before, &after)
+                    .unified_diff()
+                    .header(&location, &format!("{location} ({})", self.label))
+                    .to_string()
             }
         })
     }

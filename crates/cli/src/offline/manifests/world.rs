@@ -1,6 +1,9 @@
 //! The cluster that a set of manifests describes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use kvtls_core::{
     annotations,
@@ -34,6 +37,8 @@ pub(crate) struct World {
     objects: HashMap<ObjectId, Arc<Object>>,
     /// The first object to name each Secret outright.
     named: HashMap<Key, ObjectId>,
+    /// Those too that a resource is for, or that an object names in vain.
+    targets: HashSet<Key>,
     hosts: HostIndex,
     /// The vault Secrets that would be made.
     versions: HashMap<Key, Arc<Versions>>,
@@ -57,6 +62,7 @@ impl World {
             classes: Vec::new(),
             objects: HashMap::new(),
             named: HashMap::new(),
+            targets: HashSet::new(),
             hosts: HostIndex::default(),
             versions: HashMap::new(),
             has_remarked: false,
@@ -75,15 +81,7 @@ impl World {
 
     /// Whether some object names this Secret outright, so that it is no Ingress's by its name alone.
     pub(crate) fn is_named(&self, secret: &Key) -> bool {
-        let neighbours = self
-            .objects
-            .values()
-            .filter(|object| object.id.key.namespace() == secret.namespace());
-        let mut names = neighbours.filter_map(|object| match object.custom() {
-            Some(custom) => Some(custom.target.as_str()),
-            None => object.annotations.get(annotations::SECRET_NAME),
-        });
-        names.any(|name| name == secret.name())
+        self.targets.contains(secret)
     }
 
     pub(crate) fn remark(&mut self, line: &str) {
@@ -146,6 +144,12 @@ impl World {
         {
             return Ok(None);
         }
+        let target = match object.custom() {
+            Some(custom) => Some(custom.target.as_str()),
+            None => object.annotations.get(annotations::SECRET_NAME),
+        };
+        self.targets
+            .extend(target.map(|name| object.id.key.sibling(name)));
         let object = Arc::new(object);
         self.objects.insert(object.id.clone(), object.clone());
         Ok(Some(object))
