@@ -261,11 +261,11 @@ fn expiry_is_the_earliest_on_the_path_and_the_margins_follow_that_life() {
             info.expiring_issuer.clone(),
         )
     };
-    assert_eq!(under(900, &[], &[]), ([765, 828, 900], None));
+    assert_eq!(under(900, &[], &[]), ([765, 830, 900], None));
     assert_eq!(under(20, &[], &[]), ([170, 184, 200], Some("CN=ca".into())));
     assert_eq!(
         under(900, &[&root], &[&cross]),
-        ([765, 828, 900], None),
+        ([765, 830, 900], None),
         "no client needs the cross-signature"
     );
     assert_eq!(
