@@ -86,6 +86,20 @@ fn nor_do_the_known_ones() {
     let all = |verb| Run(verb, None, Once);
     let stories: [(&str, &[Step]); _] = [
         (
+            "a killed approval that has ended a wait",
+            &[
+                Delay,
+                good,
+                Create(three),
+                partial,
+                Run(Approve, None, Killed),
+                Create(story::Name {
+                    is_gateway: true,
+                    ..three
+                }),
+            ],
+        ),
+        (
             "many unfit versions before a disabled one",
             &[
                 good,

@@ -87,7 +87,10 @@ impl Intent {
         self.is_pin_inherited = wanted.pin.is_some();
         // An approval would replace working TLS unchecked.
         if wanted.approval.is_none() && inputs.serving().is_none() && !inputs.awaits_cutover {
-            wanted.approval = example.approval.clone();
+            // The cluster's approval is in the record, whichever Secrets it had to be written on.
+            let is_the_clusters =
+                |id: &str| inputs.found.rollout.get(id).is_some_and(|it| it.named);
+            wanted.approval = example.approval.clone().filter(|id| !is_the_clusters(id));
         }
     }
 
