@@ -1,6 +1,6 @@
 //! What RBAC keeps out of an inventory.
 
-use kvtls_core::api::ApiType;
+use kvtls_core::api::{ApiType, Kind};
 use kvtls_io::cluster::{ApiError, Cluster, FORBIDDEN};
 
 use super::Reach;
@@ -53,6 +53,14 @@ impl Gaps {
             Some((_, error)) => Err(Failure::other(error)),
             None => Ok(()),
         }
+    }
+
+    /// An answer for every host of a certificate has to see them all.
+    pub(crate) fn require_every_host(&self) -> Result<(), Failure> {
+        let routing = Kind::ROUTING.map(ApiType::Managed).into_iter();
+        routing
+            .chain([ApiType::Secret])
+            .try_for_each(|it| self.require(it))
     }
 
     /// A line for each hidden type that `matters`.

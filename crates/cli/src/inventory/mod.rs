@@ -198,7 +198,6 @@ impl Inventory {
                 }
             }
         }
-        self.pass_on_the_reports();
     }
 
     /// A Secret has a copy of its owner's, which has to follow an overruling.

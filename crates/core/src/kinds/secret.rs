@@ -1,20 +1,21 @@
 //! TLS Secrets. We keep a digest and the public facts of one, never its key.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::HashSet,
+    sync::{Arc, LazyLock},
+};
 
-use crate::api::ObjectId;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use jiff::Timestamp;
 use kvtls_x509::{CertInfo, Chain, Digest, Trust, Unusable, Usage, Version};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::HashSet;
 use zeroize::Zeroizing;
 
 use super::{Filler, Object, StoredExtras, ownership};
 use crate::{
     annotations as key,
-    api::{Metadata, or_default},
+    api::{Metadata, ObjectId, or_default},
     stored::{Ownership, Versions},
     text,
     weak_map::WeakMap,

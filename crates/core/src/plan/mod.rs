@@ -356,16 +356,17 @@ impl Plan {
         }
     }
 
+    /// The position of each place that has a slot.
+    pub fn filled_places(&self) -> HashSet<usize> {
+        let places = self.slots.iter().flat_map(|slot| &slot.places);
+        places.map(|(at, _)| *at).collect()
+    }
+
     /// A mistake in it lets no renewal in early, and keeps no host from its first certificate.
     fn set_the_delay(&mut self, object: &Object, settings: &Settings) {
-        let Some(text) = object.annotations.get(annotations::ROTATION_DELAY) else {
-            return self
-                .slots
-                .iter_mut()
-                .for_each(|slot| slot.delay = settings.rotation_delay);
-        };
-        let delay = settings::delay(text);
-        if delay.is_err() && !self.slots.is_empty() {
+        let text = object.annotations.get(annotations::ROTATION_DELAY);
+        let delay = text.map_or(Ok(settings.rotation_delay), settings::delay);
+        if let Some(text) = text.filter(|_| delay.is_err() && !self.slots.is_empty()) {
             self.note(Problem::DelayInvalid(text.to_owned()));
         }
         for slot in &mut self.slots {

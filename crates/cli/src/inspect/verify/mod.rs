@@ -204,11 +204,7 @@ impl Verify {
             Kind::ROUTING.contains(kind) && (namespace.is_empty() || key.namespace() == namespace)
         });
         if let Some(certificate) = &self.certificate {
-            // It answers for every host, so it has to see them all.
-            routing
-                .iter()
-                .chain([&ApiType::Secret])
-                .try_for_each(|it| gaps.require(*it))?;
+            gaps.require_every_host()?;
             let users = Vec::from_iter(objects.filter(|it| inventory.uses(it, certificate)));
             return Some(users)
                 .filter(|it| !it.is_empty())

@@ -1,10 +1,6 @@
 //! The handshakes for one object. Each of its hosts gets a row, even one that cannot be asked.
 
-use std::{
-    collections::{HashMap, HashSet},
-    net::SocketAddr,
-    sync::Arc,
-};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
@@ -103,8 +99,11 @@ impl Verifier<'_> {
             .places()
             .into_iter()
             .zip(object.secret_of_each_place());
-        let slots = self.plan.iter().flat_map(|plan| &plan.slots);
-        let planned = HashSet::<_>::from_iter(slots.flat_map(|it| &it.places).map(|(at, _)| *at));
+        let planned = self
+            .plan
+            .as_ref()
+            .map(Plan::filled_places)
+            .unwrap_or_default();
         let is_unseen = object.places_served_unseen();
         let targets = places.enumerate().filter_map(|(index, (place, named))| {
             let is_theirs = place
@@ -228,10 +227,10 @@ impl Verifier<'_> {
             row.problems
                 .push(format!("the certificate that is served {finding}"));
         }
-        if let Some(expected) = self
+        let missed = self
             .thumbprint
-            .filter(|it| !info.thumbprint().starts_with(it))
-        {
+            .filter(|it| !info.thumbprint().starts_with(it));
+        if let Some(expected) = missed {
             let served = &info.thumbprint()[..expected.len()];
             row.problems.insert(0, format!("it serves {served}, and not {expected}: kvtls status says whether a renewal waits or is held"));
         }
@@ -253,10 +252,7 @@ impl Verifier<'_> {
             return row.failing(Outcome::Unknown, why);
         };
         if expected.chain().is_some_and(|it| it.has_same_leaf(&chain)) {
-            let is_another = self
-                .thumbprint
-                .is_some_and(|it| !info.thumbprint().starts_with(it));
-            row.result = if is_another {
+            row.result = if missed.is_some() {
                 Outcome::Different
             } else {
                 Outcome::Served

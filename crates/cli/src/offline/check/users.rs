@@ -9,7 +9,6 @@ use std::{
 };
 
 use kvtls_core::{
-    api::{ApiType, Kind},
     decide::{
         self, Candidate, Now, ObjectState, Observed, ObservedSecret, ObservedSlot, OutgoingSecret,
         VaultSlot, spec::cutover, write::Output,
@@ -84,13 +83,7 @@ impl Upload<'_> {
             Reach::AsWideAsAllowed
         };
         let inventory = view.inventory(reach).await?;
-        for needed in Kind::ROUTING
-            .map(ApiType::Managed)
-            .into_iter()
-            .chain([ApiType::Secret])
-        {
-            inventory.gaps.require(needed)?;
-        }
+        inventory.gaps.require_every_host()?;
         let installed = view.installed().await?;
         let plan_for = |secret: &VaultSecret| {
             let owner = inventory.objects.get(&secret.owner)?;

@@ -210,12 +210,7 @@ impl Gateway<'_> {
                     .to_owned(),
             );
         }
-        let filled = HashSet::<_>::from_iter(
-            self.plan
-                .slots
-                .iter()
-                .flat_map(|slot| slot.places.iter().map(|(at, _)| *at)),
-        );
+        let filled = self.plan.filled_places();
         let places = self.object.places().into_iter().enumerate();
         for listener in places
             .filter(|(at, _)| !filled.contains(at))

@@ -219,7 +219,7 @@ impl VaultSecret<'_> {
             Some(cause) if refusal.or(of_vault).is_some() || self.certificate().is_none() => {
                 Rotation::Stale(cause)
             }
-            Some(cause) if chosen.waits_until().is_some() && chosen.problems.is_empty() => {
+            Some(cause) if chosen.is_waiting() && chosen.problems.is_empty() => {
                 Rotation::Waiting(cause)
             }
             Some(cause) if held.is_some() => Rotation::Held(Some(cause)),
@@ -245,10 +245,7 @@ impl VaultSecret<'_> {
             .chain(&self.found.problem);
         let problems = causes
             .cloned()
-            .chain(
-                self.held()
-                    .filter(|_| self.chosen().waits_until().is_none()),
-            )
+            .chain(self.held().filter(|_| !self.chosen().is_waiting()))
             .chain(self.findings())
             .chain(self.unchecked_revocation());
         problems.map(|problem| self.slot.about(problem)).collect()

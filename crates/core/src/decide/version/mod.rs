@@ -122,12 +122,10 @@ impl Judged {
 }
 
 impl Chosen {
-    /// When the newest version is due, if it waits for the rotation delay.
-    pub(super) fn waits_until(&self) -> Option<Timestamp> {
-        match self.judged.as_ref()?.objection()? {
-            Objection::Waits(until) => Some(*until),
-            _ => None,
-        }
+    /// Whether the newest version waits for the rotation delay.
+    pub(super) fn is_waiting(&self) -> bool {
+        let objection = self.judged.as_ref().and_then(Judged::objection);
+        matches!(objection, Some(Objection::Waits(_)))
     }
 
     pub(super) fn is_pinned(&self) -> bool {
