@@ -39,7 +39,7 @@ pub(crate) fn start(ctx: &Arc<Context>, server: &Arc<ServerState>, parts: Contro
         cached
             .state()
             .iter()
-            .map(|object| object.id.key.clone())
+            .map(|it| it.object.id.key.clone())
             .collect()
     });
     let mut feed = StoreFeed {

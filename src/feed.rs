@@ -15,6 +15,7 @@ use crate::{
     cached::Cached,
     changes,
     queue::Priority,
+    resource::Managed,
     server_state::ServerState,
     store::{Change, Store},
     watch::{Update, Watch, WatchEvent},
@@ -26,13 +27,13 @@ pub(crate) struct StoreFeed {
     pub ctx: Arc<Context>,
     pub kind: Kind,
     pub namespace: String,
-    pub writer: Writer<Object>,
+    pub writer: Writer<Managed>,
     pub has_listed: bool,
 }
 
 impl StoreFeed {
     /// Returns the object, if it is to be reconciled.
-    pub(crate) fn apply(&mut self, event: WatchEvent<Object>) -> Option<Object> {
+    pub(crate) fn apply(&mut self, event: WatchEvent<Object>) -> Option<Managed> {
         match event {
             WatchEvent::Update(update) => return self.update(update),
             _ if self.has_listed => {}
@@ -53,7 +54,7 @@ impl StoreFeed {
         None
     }
 
-    fn update(&mut self, update: Update<Object>) -> Option<Object> {
+    fn update(&mut self, update: Update<Object>) -> Option<Managed> {
         let (priority, key, new) = (update.priority(), update.key, update.value);
         let id = ObjectId {
             kind: self.kind,
@@ -74,13 +75,13 @@ impl StoreFeed {
             changes::on_object_change(&self.ctx, &id, old.as_deref(), new.as_deref(), priority);
         }
         // The first list triggers nothing, since a new leader wakes every object anyway.
-        let event = match new.map(Arc::unwrap_or_clone) {
-            Some(new) if self.has_listed => Event::Apply(new),
+        let event = match new {
+            Some(new) if self.has_listed => Event::Apply(new.into()),
             Some(mut new) => {
-                new.is_from_the_start = true;
-                Event::InitApply(new)
+                Arc::make_mut(&mut new).is_from_the_start = true;
+                Event::InitApply(new.into())
             }
-            None => Event::Delete(Arc::unwrap_or_clone(old?)),
+            None => Event::Delete(old?.into()),
         };
         self.writer.apply_watcher_event(&event);
         match event {

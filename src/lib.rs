@@ -31,6 +31,7 @@ mod queue;
 mod reconcile;
 mod references;
 mod relations;
+mod resource;
 mod rollout;
 mod run;
 mod server_state;

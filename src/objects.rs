@@ -10,21 +10,23 @@ use kvtls_core::{
     settings::Settings,
 };
 
+use crate::resource::Managed;
+
 /// By kind and namespace. An empty namespace stands for all of them.
 #[derive(Default)]
 pub(crate) struct Objects(BTreeMap<Kind, BTreeMap<String, Watched>>);
 
 struct Watched {
-    store: Store<Object>,
-    triggers: UnboundedSender<ObjectRef<Object>>,
+    store: Store<Managed>,
+    triggers: UnboundedSender<ObjectRef<Managed>>,
 }
 
 /// The other ends of those, from which a Controller is made.
 pub(crate) struct ControllerParts {
     pub kind: Kind,
     pub namespace: String,
-    pub writer: Writer<Object>,
-    pub triggers: UnboundedReceiver<ObjectRef<Object>>,
+    pub writer: Writer<Managed>,
+    pub triggers: UnboundedReceiver<ObjectRef<Managed>>,
 }
 
 impl Objects {
@@ -54,7 +56,8 @@ impl Objects {
     }
 
     pub(crate) fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
-        self.watching(id)?.store.get(&reference(id))
+        let managed = self.watching(id)?.store.get(&reference(id))?;
+        Some(managed.object.clone())
     }
 
     /// In order, so that bulk work runs one namespace at a time.
@@ -65,8 +68,9 @@ impl Objects {
     ) -> impl Iterator<Item = ObjectId> {
         kinds.iter().flat_map(move |kind| {
             let stores = self.0.get(kind).into_iter().flat_map(BTreeMap::values);
-            let objects = stores.flat_map(|watched| watched.store.state_filter(&wanted));
-            let mut ids: Vec<_> = objects.map(|object| object.id.clone()).collect();
+            let objects =
+                stores.flat_map(|watched| watched.store.state_filter(|it| wanted(&it.object)));
+            let mut ids: Vec<_> = objects.map(|it| it.object.id.clone()).collect();
             ids.sort();
             ids
         })
@@ -86,6 +90,6 @@ impl Objects {
     }
 }
 
-fn reference(id: &ObjectId) -> ObjectRef<Object> {
+fn reference(id: &ObjectId) -> ObjectRef<Managed> {
     ObjectRef::new_with(id.key.name(), id.kind).within(id.key.namespace())
 }

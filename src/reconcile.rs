@@ -22,7 +22,7 @@ use tracing::Instrument;
 
 use crate::{
     Context, RESYNC, apply::apply, commit::commit, hosts, memory::ObjectMemory, observe,
-    queue::Priority, sharers,
+    queue::Priority, resource::Managed, sharers,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -79,12 +79,13 @@ enum Cause {
 }
 
 /// What the Controller calls. Whatever goes wrong in here concerns this object alone.
-pub(crate) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action, Error> {
-    let Some(mut permit) = ctx.queue.enter(&object.id) else {
+pub(crate) async fn run(managed: Arc<Managed>, ctx: Arc<Context>) -> Result<Action, Error> {
+    let id = &managed.object.id;
+    let Some(mut permit) = ctx.queue.enter(id) else {
         return Ok(Action::await_change());
     };
     // The store may have moved on since the Controller looked, and nothing must be remembered of a deleted object.
-    let Some(object) = ctx.caches.objects.get(&object.id) else {
+    let Some(object) = ctx.caches.objects.get(id) else {
         return Ok(Action::await_change());
     };
     let mut memory = ctx.memories.take(&object);
@@ -150,13 +151,13 @@ pub(crate) async fn run(object: Arc<Object>, ctx: Arc<Context>) -> Result<Action
 }
 
 /// What the Controller calls when [`run`] fails.
-pub(crate) fn error_policy(object: Arc<Object>, error: &Error, ctx: Arc<Context>) -> Action {
+pub(crate) fn error_policy(managed: Arc<Managed>, error: &Error, ctx: Arc<Context>) -> Action {
     if let Cause::Api(ApiError::Throttled(wait)) = error.cause {
         return Action::requeue(with_jitter(wait));
     }
     let is_a_lost_race = matches!(&error.cause, Cause::Api(error) if error.is_stale());
     if !is_a_lost_race {
-        tracing::warn!(object = %object.id, "the reconcile failed and will be retried: {error}");
+        tracing::warn!(object = %managed.object.id, "the reconcile failed and will be retried: {error}");
         ctx.metrics.reconcile_errors.inc();
     }
     let delays = backoff::doubling(FIRST_RETRY, LAST_RETRY);

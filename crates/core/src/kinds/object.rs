@@ -3,13 +3,9 @@
 //! The rest of kvtls sees an object as a list of places that can each hold a certificate. `ingress`, `gateway`
 //! and `custom` are the adapters that know where those places are in a spec.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashSet},
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
-use kube::core::{NamespaceResourceScope, ObjectMeta, Resource};
 use kvtls_x509::{Host, Usage};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
@@ -49,8 +45,6 @@ pub struct Object {
     /// For a Gateway that may have our marks in its status.
     pub(super) marks: Option<Box<marks::Stored>>,
     spec: Spec,
-    /// The name and namespace again, in the form that kube asks for. Nothing else in it is filled.
-    metadata: ObjectMeta,
 }
 
 /// How an object says which controller it is for.
@@ -175,11 +169,6 @@ impl Object {
             has_annotation_map: metadata.annotations.is_some(),
             mentions: mentions.into(),
             spec,
-            metadata: ObjectMeta {
-                name: Some(metadata.name.clone()),
-                namespace: Some(metadata.namespace.clone()),
-                ..ObjectMeta::default()
-            },
         })
     }
 
@@ -580,35 +569,6 @@ impl Object {
             Spec::Gateway(_) => self.places().iter().any(is_for),
             Spec::Custom(_) => false,
         }
-    }
-}
-
-impl Resource for Object {
-    type DynamicType = Kind;
-    type Scope = NamespaceResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.name().into()
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.group().into()
-    }
-
-    fn version(_: &Kind) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.plural().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }
 
