@@ -1,6 +1,6 @@
 //! Keeps the rollout record and the operator's memory of it in step, and wakes the objects that a command is about.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kvtls_core::{
@@ -19,6 +19,8 @@ use tokio::{
 use crate::{Context, queue::Priority, watch::changes_of};
 
 const BETWEEN_WRITES: Duration = Duration::from_millis(500);
+/// A write costs as much as the record is large. So the more it has, the longer news of versions is gathered for one.
+const GATHER_FOR_EACH_CERTIFICATE: Duration = Duration::from_millis(1);
 /// In case the watch has missed something, or is not allowed.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
@@ -26,6 +28,7 @@ pub(crate) struct Record {
     key: Key,
     known: Mutex<Rollouts>,
     is_due: Notify,
+    has_news: Notify,
     /// The last that was logged, so that one which stands is logged once.
     obstacle: Mutex<String>,
 }
@@ -36,6 +39,7 @@ impl Record {
             key: Key::new(namespace, &RolloutRecord::name(lease)),
             known: Mutex::default(),
             is_due: Notify::new(),
+            has_news: Notify::new(),
             obstacle: Mutex::default(),
         }
     }
@@ -46,11 +50,15 @@ impl Record {
 
     pub(crate) fn note(&self, news: VersionNews, ctx: &Context) {
         let certificate = news.certificate.clone();
+        let signal = match news.verdict {
+            Some(_) => &self.is_due,
+            None => &self.has_news,
+        };
         let is_a_verdict_due = self.known.lock().note(news);
         if is_a_verdict_due {
             wake(Some(vec![certificate]), ctx);
         }
-        self.is_due.notify_one();
+        signal.notify_one();
     }
 
     /// Before the first write, so that what was held before a restart or a restore stays held.
@@ -68,11 +76,25 @@ impl Record {
             return std::future::pending().await;
         }
         let api = watching.api::<Untyped>(ApiType::ConfigMap, self.key.namespace());
-        let changes =
-            changes_of(api, self.key.name()).for_each(async |()| self.is_due.notify_one());
+        // Our own write is no news.
+        let is_news = |revision: &Option<u64>| {
+            ready(revision.is_none_or(|it| it > self.known.lock().revision()))
+        };
+        let mut changes = changes_of(api, self.key.name()).filter(is_news);
+        let gathering = async {
+            loop {
+                self.has_news.notified().await;
+                self.is_due.notify_one();
+                let certificates = self.known.lock().count();
+                sleep(GATHER_FOR_EACH_CERTIFICATE.mul_f64(certificates as f64)).await;
+            }
+        };
         let updates = async {
             loop {
-                let _ = timeout(LOOK_AGAIN, self.is_due.notified()).await;
+                tokio::select! {
+                    Some(_) = changes.next() => {}
+                    _ = timeout(LOOK_AGAIN, self.is_due.notified()) => {}
+                }
                 match self.update(ctx).await {
                     Ok(()) => {}
                     Err(error) if error.is_stale() => self.is_due.notify_one(),
@@ -83,7 +105,10 @@ impl Record {
                 sleep(BETWEEN_WRITES).await;
             }
         };
-        tokio::join!(changes, updates).1
+        tokio::select! {
+            never = gathering => never,
+            never = updates => never,
+        }
     }
 
     async fn update(&self, ctx: &Context) -> Result<(), ApiError> {

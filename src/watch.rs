@@ -7,7 +7,7 @@ use std::{collections::HashSet, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
-    Api, Resource,
+    Api, Resource, ResourceExt,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watcher},
@@ -303,14 +303,18 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
     }
 }
 
-/// Only says when one object has changed, or its watch has begun again. It never ends.
-pub(crate) fn changes_of<K>(api: Api<K>, name: &str) -> stream::BoxStream<'static, ()>
+/// The revision of each change to one object, and `None` where its watch fails or begins again. It never ends.
+pub(crate) fn changes_of<K>(api: Api<K>, name: &str) -> stream::BoxStream<'static, Option<u64>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let config = watcher::Config::default().timeout(WATCH_SECONDS);
     let events = watcher(api, config.fields(&format!("metadata.name={name}")));
-    events.default_backoff().map(drop).boxed()
+    let revision = |event| match event {
+        Ok(Event::Apply::<K>(it) | Event::Delete(it)) => it.resource_version()?.parse().ok(),
+        _ => None,
+    };
+    events.default_backoff().map(revision).boxed()
 }
 
 /// Whether this failure stands alone. An idle watch sends no events, so go by the time since the last failure.

@@ -1,6 +1,6 @@
 //! The one Lease that an election is about.
 
-use futures::stream::BoxStream;
+use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api,
@@ -64,6 +64,6 @@ impl LeaseStore for ClusterLease {
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
-        changes_of(self.api(), self.key.name())
+        changes_of(self.api(), self.key.name()).map(drop).boxed()
     }
 }

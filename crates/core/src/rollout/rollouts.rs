@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
+    api::metadata,
     stored::{Action, ClusterCommand, Known, ProposalVerdict, Rollout, RolloutRecord},
     text::quoted,
 };
@@ -56,6 +57,17 @@ impl Rollouts {
             Some(key) => Err(format!("its entry {} is damaged", quoted(key))),
             None => Ok(Arc::default()),
         }
+    }
+
+    pub fn count(&self) -> usize {
+        self.certificates.len()
+    }
+
+    /// That of the record as it was last read or written, or 0 if there is none.
+    pub fn revision(&self) -> u64 {
+        let mut records = self.record.iter();
+        let version = records.find_map(|record| record.resource_version.as_deref());
+        metadata::revision(version.unwrap_or_default())
     }
 
     pub fn is_stored(&self) -> bool {
