@@ -73,12 +73,12 @@ fn refresh_waits_for_its_answer() {
     let bed = bed();
     let (operator, _) = serving(&bed, &["--poll-interval=24h"]);
     let renewed = bed.azure.issue("web", &[HOST]);
-    assert!(
-        bed.cli(&["refresh", "ingress/web"])
-            .ok()
-            .starts_with("Healthy ")
-    );
+    let refresh = || bed.cli(&["refresh", "ingress/web"]).exits(0);
+    let printed = refresh().complains("Up to date").stdout;
+    assert!(printed.starts_with("Healthy "));
     assert!(bed.holds(SECRET, &renewed));
+    bed.azure.issue("web", &["other.example.com"]);
+    assert_eq!(refresh().stderr, "", "that one is held");
 
     bed.create(&ingress("broken", &[HOST]).managed("missing"));
     assert!(

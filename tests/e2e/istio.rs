@@ -60,7 +60,8 @@ fn nothing_from_the_opt_in_to_the_way_back_changes_an_annotation() {
     bed.azure.store("web", &self_signed.pem());
     wait_eq(|| status("rotation"), "held");
     let renewed = bed.azure.issue("web", &[HOST]);
-    bed.cli(&["refresh", "gateway/edge"]).ok();
+    // Both read the same version of it, so one meets a conflict and has to ask again.
+    bed.cli(&["refresh", "gateway/edge", "gateway/edge"]).ok();
     assert!(bed.holds(OURS, &renewed));
     bed.delete("Secret", OURS);
     bed.wait_for_secret(OURS, &renewed);

@@ -69,7 +69,7 @@ impl Refresh {
             (prefix, self.refresh(id, &view).await)
         };
         let mut results = stream::iter(&objects).map(refresh).buffered(CONCURRENCY);
-        let mut is_well = true;
+        let (mut is_well, mut is_current) = (true, true);
         while let Some((prefix, result)) = results.next().await {
             match result {
                 Ok(Report { health, record, .. }) => {
@@ -77,6 +77,7 @@ impl Refresh {
                     output::print(&format!("{prefix}{verdict} {}\n", health.message))?;
                     let mut secrets = record.secrets.iter();
                     let has_stopped = secrets.any(|it| it.has_stopped() && !it.is_waiting());
+                    is_current &= record.secrets.is_empty();
                     is_well &= health.verdict == Verdict::Healthy && !(self.strict && has_stopped);
                 }
                 Err(failure) => {
@@ -84,6 +85,9 @@ impl Refresh {
                     is_well = false;
                 }
             }
+        }
+        if is_well && is_current {
+            output::remark("Up to date: nothing newer is held back or waiting.");
         }
         Ok(crate::exit_code(is_well))
     }
