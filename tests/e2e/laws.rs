@@ -109,7 +109,7 @@ fn a_version_that_was_rolled_back_from_stays_out_until_someone_names_it() {
     let (teams, operator, [_, second, third]) = on_the_third_version(1);
     teams.for_all("rollback", &[]).ok();
     let printed = teams.for_all("resume", &[]).ok();
-    assert!(printed.contains("was rolled back from"), "{printed}");
+    assert!(printed.contains("undone by a rollback"), "{printed}");
     let _operator = teams.restore_without_secrets(operator, 0..1);
     teams.deploy(1);
     (0..2).for_each(|team| teams.starts_on(team, &second));

@@ -21,7 +21,7 @@ pub enum Objection {
     #[error("{0}")]
     Revoked(Revocation),
     /// No check finds this: a person has said so.
-    #[error("was rolled back from")]
+    #[error("was undone by a rollback")]
     RolledBack,
     /// Nor this: it is younger than the rotation delay.
     #[error("waits until {0}")]

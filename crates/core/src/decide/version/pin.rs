@@ -178,7 +178,7 @@ mod tests {
             }
             scene.restart();
             scene.settle();
-            assert!(scene.holds(&first) && scene.message().contains("was rolled back from"));
+            assert!(scene.holds(&first) && scene.message().contains("undone by a rollback"));
             match way_in {
                 Some(annotation) => scene.ask(annotation, &scene.id(1)),
                 None => scene.pass(Duration::from_mins(3 * 24 * 60 - 30)),
