@@ -65,6 +65,7 @@ pub(crate) async fn observe<'a>(
         observed.slots.push(match &slot.source {
             Source::Vault(uri) => {
                 let mut found = observer.vault_slot(plan, slot, uri, memory).await?;
+                observed.vault_backlog = observed.vault_backlog.max(ctx.vaults.backlog(uri));
                 observer.mark_the_revoked(&slot.secret, &mut found, memory);
                 ObservedSlot::Vault(found.into())
             }

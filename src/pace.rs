@@ -57,7 +57,7 @@ impl Pace {
     }
 
     pub(crate) fn answered(&self, took: Duration) {
-        if self.permits.has_waiters() {
+        if self.permits.waiting() > 0 {
             self.change(|window| window.widen(took, Instant::now()));
         }
     }

@@ -33,8 +33,8 @@ impl FairSemaphore {
         self.hand_out();
     }
 
-    pub fn has_waiters(&self) -> bool {
-        self.0.lock().waiting() > 0
+    pub fn waiting(&self) -> usize {
+        self.0.lock().waiting()
     }
 
     /// How many permits the tenant has and waits for.

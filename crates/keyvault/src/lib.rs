@@ -121,6 +121,12 @@ impl Vaults {
             .collect()
     }
 
+    /// How long our own rate limit may keep a new read of this certificate waiting.
+    pub fn backlog(&self, uri: &CertificateUri) -> Duration {
+        let rate_limiter = self.rate_limiters.get(&uri.vault().to_owned());
+        rate_limiter.map(|it| it.backlog()).unwrap_or_default()
+    }
+
     fn reader(
         &self,
         identity: &Identity,

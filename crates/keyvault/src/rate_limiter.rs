@@ -90,6 +90,11 @@ impl RateLimiter {
         of_line(line(namespace, true)) + of_line(line(namespace, false))
     }
 
+    /// How long the reads that wait now may take to start, if routine polls get every other turn.
+    pub(super) fn backlog(&self) -> Duration {
+        SPACING.mul_f64(2.0 * self.reads.waiting() as f64)
+    }
+
     /// Waits until a read may start. One that `is_awaited` does not sit out a pause, so that its users hear of it.
     pub(super) async fn turn(&self, namespace: &str, is_awaited: bool) -> ReadPermit {
         let line = line(namespace, is_awaited);

@@ -30,8 +30,8 @@ use std::time::Duration;
 
 use bundle::bundle_status;
 use issuer::{certificate, rival_certificates};
+use memory::events;
 pub use memory::{ObjectState, events::Event};
-use memory::{events, first_fetch_wait};
 pub use observed::{
     CaSource, Candidate, ErasedTls, IssuerSlot, ListedVersion, Observed, ObservedBundle,
     ObservedSecret, ObservedSlot, OutgoingSecret, Owned, ProbeResult, RivalCertificates, VaultSlot,
@@ -128,18 +128,15 @@ pub fn for_object(
         decision.wakes.push(Wake::Resume(Duration::ZERO));
     }
     if secrets.iter().any(SecretStatus::is_pending) {
-        let state = &mut decision.state;
-        state.waiting_since.get_or_insert(observed.now.monotonic);
+        let left = decision.state.wait_for_the_vault(object, observed);
         // With its TLS erased, the object cannot wait. Else the reconcile ends here and comes again, so a slow vault
         // keeps no other from running.
-        if observed.erased.is_none()
-            && let Some(left) = first_fetch_wait(state, observed.now)
-        {
+        if observed.erased.is_none() && !left.is_zero() {
             decision.wakes.push(Wake::Resume(left));
             return decision;
         }
     } else {
-        decision.state.waiting_since = None;
+        decision.state.waits_until = None;
     }
 
     let spec = cutover::spec_patch(object, plan, &secrets, observed);
@@ -455,6 +452,26 @@ mod tests {
             (scene.tls_secrets(), scene.verdict()),
             (vec!["keyvault-web"], Some(Verdict::Progressing))
         );
+    }
+
+    #[test]
+    fn only_what_a_start_has_found_also_waits_for_our_own_rate_limit() {
+        let mut scene = Scene::new(web());
+        for (backlog, is_from_the_start, seconds) in [
+            (60, true, 61),
+            (90, true, 51),
+            (30, true, 31),
+            (30, false, 1),
+        ] {
+            scene.vault_backlog = Duration::from_secs(backlog);
+            scene.is_from_the_start = is_from_the_start;
+            let waiting = scene.reconcile();
+            let wake = Wake::Resume(Duration::from_secs(seconds));
+            assert_eq!(waiting.decision.wakes, [wake]);
+            assert_eq!(waiting.writes(), "");
+            scene.pass(Duration::from_secs(10));
+        }
+        assert_eq!(scene.reconcile().writes(), "update the TLS");
     }
 
     #[test]

@@ -60,6 +60,8 @@ pub(super) struct Scene {
     /// By name, the answer for each source of CAs.
     cas: BTreeMap<String, Result<Arc<CaVersion>, Problem>>,
     pub is_refreshing: bool,
+    pub is_from_the_start: bool,
+    pub vault_backlog: Duration,
     pub probe: ProbeResult,
     pub is_orphaned: bool,
     pub borrowers: Vec<ObjectId>,
@@ -121,6 +123,8 @@ impl Scene {
             problem: None,
             cas: BTreeMap::new(),
             is_refreshing: false,
+            is_from_the_start: false,
+            vault_backlog: Duration::ZERO,
             probe: ProbeResult::Quiet,
             is_orphaned: false,
             borrowers: Vec::new(),
@@ -347,7 +351,8 @@ impl Scene {
     }
 
     pub(super) fn planned(&self) -> (Arc<Object>, Plan) {
-        let object = read(&self.object);
+        let mut object = read::<Object>(&self.object);
+        Arc::make_mut(&mut object).is_from_the_start = self.is_from_the_start;
         let inputs = PlanInputs {
             ingress_classes: &[],
             parent: None,
@@ -415,6 +420,7 @@ impl Scene {
             owned: self.owned(),
             erased: self.erased.clone(),
             is_refreshing: self.is_refreshing,
+            vault_backlog: self.vault_backlog,
             probe: self.probe.clone(),
             ..Observed::new(settings, self.state.clone(), self.now)
         };

@@ -8,9 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::requeue::Now;
+use super::{observed::Observed, requeue::Now};
 use crate::{
-    kinds::{RefusalCause, SourcedBundle},
+    kinds::{Object, RefusalCause, SourcedBundle},
     plan::Scope,
     problem::Problem,
     stored::Versions,
@@ -39,8 +39,8 @@ pub struct ObjectState {
     pub failures: u32,
     /// Looks in a row at something that no watch tells us of, such as a Secret that is not ours going away.
     pub rechecks: u32,
-    /// Since when the spec has waited for the vault's first answer.
-    pub(super) waiting_since: Option<Instant>,
+    /// Until when the spec waits for the vault's first answer.
+    pub(super) waits_until: Option<Instant>,
     /// Since when another object has disagreed about a host.
     pub(super) conflicts_since: Option<Instant>,
     /// The name of each Secret that is to go, and since when.
@@ -123,17 +123,28 @@ impl ObjectState {
         })
     }
 
+    /// Whether the wait for the vault's first answer goes on, or has yet to begin.
+    pub(super) fn awaits_the_vault(&self, now: Now) -> bool {
+        self.waits_until.is_none_or(|end| now.monotonic < end)
+    }
+
+    /// Begins that wait, or goes on with it. Returns what is left of it.
+    ///
+    /// A start also sits out our own rate limit. To go ahead would cost each object another write, and serve nobody.
+    pub(super) fn wait_for_the_vault(&mut self, object: &Object, observed: &Observed) -> Duration {
+        let now = observed.now.monotonic;
+        let mut end = now + FIRST_FETCH_WAIT;
+        if object.is_from_the_start {
+            end += observed.vault_backlog;
+        }
+        end = self.waits_until.map_or(end, |earlier| earlier.min(end));
+        self.waits_until = Some(end);
+        end.saturating_duration_since(now)
+    }
+
     /// The object is as it should be.
     pub(super) fn settle(&mut self, scope: Scope) {
         self.was_managed = scope != Scope::Nothing;
         self.patch_refusal = None;
     }
-}
-
-/// What is left of the wait for the vault's first answer. All of it is, if the wait has yet to begin.
-pub(super) fn first_fetch_wait(state: &ObjectState, now: Now) -> Option<Duration> {
-    now.left_of(
-        FIRST_FETCH_WAIT,
-        state.waiting_since.unwrap_or(now.monotonic),
-    )
 }

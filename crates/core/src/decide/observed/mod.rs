@@ -5,7 +5,7 @@ pub mod claim;
 pub mod revocation;
 pub mod sharing;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kvtls_x509::{CaVersion, CertInfo, Digest, Host, Version, hold::Borrower};
@@ -42,6 +42,8 @@ pub struct Observed<'a> {
     pub probe: ProbeResult,
     /// A refresh has been asked for, and some answer of the vault's is not its result yet.
     pub is_refreshing: bool,
+    /// How long kvtls's own rate limit may keep a new read of one of its vaults waiting.
+    pub vault_backlog: Duration,
     /// For a resource that asks for a `ca.crt`.
     pub bundle: Option<ObservedBundle>,
     /// Secrets of ours that it borrows, and that no object has us fill any more.
@@ -217,6 +219,7 @@ impl<'a> Observed<'a> {
             conflicts: Vec::new(),
             probe: ProbeResult::Quiet,
             is_refreshing: false,
+            vault_backlog: Duration::ZERO,
             bundle: None,
             unfilled: Vec::new(),
             has_borrowers: false,

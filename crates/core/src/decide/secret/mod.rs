@@ -14,7 +14,7 @@ use kvtls_x509::{
 
 use super::{
     bundle,
-    memory::{ObjectState, first_fetch_wait},
+    memory::ObjectState,
     observed::{
         Candidate, Observed, VaultSlot,
         claim::{conflict, is_adopted, is_claimed},
@@ -51,7 +51,7 @@ pub fn needs_lookup(
 ) -> bool {
     let is_obstructed = state.secret(&slot.secret).trouble.is_some();
     let is_new = found.latest.is_some() && !is_obstructed && !object.refers_to(&slot.secret);
-    let is_waiting = found.is_unanswered() && first_fetch_wait(state, now).is_some();
+    let is_waiting = found.is_unanswered() && state.awaits_the_vault(now);
     // With nothing to put in it, the answer would only say whether someone else has taken the name.
     let absent_at = state.secret(&slot.secret).absent_at;
     let is_known = absent_at.is_some_and(|at| now.monotonic - at < ABSENCE_HOLDS)
