@@ -26,14 +26,18 @@ const MAX_GROWTH: f64 = 13.0;
 
 type Rows = Vec<(&'static str, Cost)>;
 
-/// `only` names one layout.
+/// `only` names one layout, and perhaps its smaller size, as in `certificates,1000`.
 pub fn measure(binary: &str, only: Option<&str>, leaves: &[Leaf]) {
+    let (only, size) = match only.and_then(|only| only.split_once(',')) {
+        Some((only, size)) => (Some(only), Some(size.parse().expect(super::USAGE))),
+        None => (only, None),
+    };
     let mut too_steep = Vec::new();
     for layout in &layouts::ALL {
         if only.is_some_and(|only| only != layout.name) {
             continue;
         }
-        let sizes = [layout.usual_size, 10 * layout.usual_size];
+        let sizes = [1, 10].map(|times| times * size.unwrap_or(layout.usual_size));
         let [small, large] = sizes.map(|size| life(binary, layout, size, leaves));
         println!(
             "\n{} {} and {}: CPU in ms, peak MiB, requests, and the steepest growth",
@@ -177,6 +181,20 @@ fn life(binary: &str, layout: &Layout, size: usize, leaves: &[Leaf]) -> Rows {
         let documents = json!({"kind": "List", "items": layouts::conversion(size)});
         fs::write(bed.folder.join("move.json"), documents.to_string()).unwrap();
         run(&mut rows, "convert", "convert -f move.json", 0);
+    }
+    if layout.name == "certificates" {
+        let resource = |number| manifests::vault_certificate(&format!("web-{number}"), "web");
+        let resources = json!({"kind": "List", "items": Vec::from_iter((0..size).map(resource))});
+        fs::write(bed.folder.join("resources.json"), resources.to_string()).unwrap();
+        // None has a status, so all are Progressing.
+        run(&mut rows, "health", "health -f resources.json", 3);
+        run(&mut rows, "crds", "crds", 0);
+    }
+    if layout.name == "hosts" {
+        let hosts = Vec::from_iter((0..size / 10).map(layouts::host));
+        let leaf = Leaf::new(&Vec::from_iter(hosts.iter().map(String::as_str)));
+        fs::write(bed.folder.join("names.pem"), leaf.pem()).unwrap();
+        run(&mut rows, "check, a name for ten", "check -f names.pem", 0);
     }
     rows
 }

@@ -30,11 +30,9 @@ pub const ALL: [Layout; 8] = [
         usual_size: 100,
         objects: namespaces,
     },
-    // Past 200, reads wait for the vault's rate limit. The spec does not wait, so each object takes two more requests.
-    // Both sizes are beyond that step.
     Layout {
         name: "certificates",
-        usual_size: 1000,
+        usual_size: 100,
         objects: certificates,
     },
     // The vault has them.
@@ -55,7 +53,7 @@ pub const ALL: [Layout; 8] = [
     },
 ];
 
-fn host(number: usize) -> String {
+pub fn host(number: usize) -> String {
     format!("web-{number}.example.com")
 }
 

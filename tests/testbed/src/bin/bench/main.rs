@@ -31,7 +31,7 @@ use testbed::{
     pki::Leaf,
 };
 
-const USAGE: &str = "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|growth[=SHAPE]|sharers|hogs|probe|survey|revocation|lease...]";
+const USAGE: &str = "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|growth[=SHAPE[,SIZE]]|sharers|hogs|probe|survey|revocation|lease...]";
 const DEFAULT_PARTS: [&str; 10] = [
     "1000",
     "10000",
