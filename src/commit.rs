@@ -2,7 +2,7 @@
 
 use kvtls_core::{
     api::ApiType,
-    decide::{self, Decision, Event, ObjectPatch, Prune, requeue::Wake, write::is_patch_refusal},
+    decide::{self, Decision, ObjectPatch, Prune, requeue::Wake, write::is_patch_refusal},
     kinds::Object,
     plan::Plan,
 };
@@ -67,10 +67,7 @@ pub(crate) async fn commit(
     }
     // After the patch, so that whoever reads a Warning finds the verdict that goes with it.
     ctx.memories.set_metrics(&object.id, metrics);
-    for Event { reason, note } in events {
-        ctx.events
-            .publish(object, reason, &note, ctx.memories.count());
-    }
+    ctx.events.publish(object, events, ctx.memories.count());
     result.map(|()| wakes)
 }
 
@@ -90,10 +87,8 @@ async fn send(
         return Ok(None);
     };
     memory.state = patch.state;
-    for Event { reason, note } in patch.events {
-        ctx.events
-            .publish(object, reason, &note, ctx.memories.count());
-    }
+    ctx.events
+        .publish(object, patch.events, ctx.memories.count());
     if stored.metadata.resource_version.as_deref() == Some(&object.resource_version) {
         // An admission webhook has undone it, so no watch event will follow.
         return Ok(Some(Wake::Recheck));

@@ -12,7 +12,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use kvtls_core::{
-    api::ObjectId, fair_queue::FairQueue, kinds::Object, naming, stored::Reason, text,
+    api::ObjectId, decide, fair_queue::FairQueue, kinds::Object, naming, stored::Reason, text,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -55,31 +55,31 @@ struct Notice {
 }
 
 impl Events {
-    pub(crate) fn publish(&self, object: &Object, reason: Reason, note: &str, objects: usize) {
-        let note = text::shorten(&text::printable(note), MAX_NOTE).into();
-        if reason.is_warning() {
-            tracing::warn!(object = %object.id, %reason, "{note}");
-        } else if reason != Reason::TlsUpdated {
-            tracing::info!(object = %object.id, %reason, "{note}");
-        }
-        let mut waiting = if reason.is_warning() {
-            &self.warnings
-        } else {
-            &self.others
-        }
-        .lock();
-        waiting.push(
-            object.id.key.namespace(),
-            Notice {
+    /// `objects` is how many are managed in all.
+    pub(crate) fn publish(&self, object: &Object, events: Vec<decide::Event>, objects: usize) {
+        for decide::Event { reason, note } in events {
+            let note = text::shorten(&text::printable(&note), MAX_NOTE).into();
+            let waiting = if reason.is_warning() {
+                tracing::warn!(object = %object.id, %reason, "{note}");
+                &self.warnings
+            } else {
+                if reason != Reason::TlsUpdated {
+                    tracing::info!(object = %object.id, %reason, "{note}");
+                }
+                &self.others
+            };
+            let notice = Notice {
                 id: object.id.clone(),
                 uid: object.uid.clone(),
                 reason,
                 note,
                 at: Timestamp::now(),
-            },
-        );
-        waiting.trim_to(MAX_WAITING + MORE_FOR_EACH_OBJECT * objects);
-        self.arrived.notify_one();
+            };
+            let mut waiting = waiting.lock();
+            waiting.push(object.id.key.namespace(), notice);
+            waiting.trim_to(MAX_WAITING + MORE_FOR_EACH_OBJECT * objects);
+            self.arrived.notify_one();
+        }
     }
 
     /// Warnings go at once. The others wait until their namespace has no bulk work waiting.

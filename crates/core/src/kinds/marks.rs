@@ -21,8 +21,12 @@ pub(super) struct Stored {
     has_conditions: bool,
 }
 
+fn mark_keys() -> impl Iterator<Item = &'static str> {
+    key::WRITTEN.into_iter().chain([key::PREVIOUS_TLS])
+}
+
 fn is_a_mark(key: &str) -> bool {
-    key::WRITTEN.contains(&key) || key == key::PREVIOUS_TLS
+    mark_keys().any(|mark| mark == key)
 }
 
 impl Stored {
@@ -114,7 +118,7 @@ impl Object {
                 None => marks.remove(*key),
             };
         }
-        let keys = key::WRITTEN.into_iter().chain([key::PREVIOUS_TLS]);
+        let keys = mark_keys();
         let mark = |key| marks.get(key).map(String::as_str);
         if !self.restarts_on_edit {
             let edit = self.edit_annotations(&stored.annotations, keys.map(|key| (key, mark(key))));

@@ -80,11 +80,11 @@ pub(in crate::decide) fn decide(
     };
     // Where the way back cannot be in the same write as the spec, it goes before.
     let way_back = displaced.as_ref().and_then(|it| previous_tls(object, it));
-    let way_back = way_back.map(|json| object.annotate(&[(key::PREVIOUS_TLS, Some(&json))]));
-    if let Some(edit) = way_back.filter(|edit| object.has_marks_in_its_status() && !edit.is_empty())
-    {
-        status.edit = edit;
-        spec = Patch::default();
+    if object.has_marks_in_its_status() && way_back.is_some() {
+        let edit = object.annotate(&[(key::PREVIOUS_TLS, way_back.as_deref())]);
+        if !edit.is_empty() {
+            (status.edit, spec) = (edit, Patch::default());
+        }
     }
     // The status goes first, so that whoever sees a refresh answered finds its verdict.
     let is_for_the_status = !status.edit.is_empty();
@@ -98,7 +98,7 @@ pub(in crate::decide) fn decide(
             status,
             state,
             &change,
-            displaced.as_ref(),
+            way_back.as_deref(),
         )
     };
     if spec.is_empty() && metadata.is_empty() {
@@ -191,7 +191,7 @@ fn metadata(
     }: Status,
     state: &ObjectState,
     change: &SpecPatch,
-    displaced: Option<&Tls>,
+    way_back: Option<&str>,
 ) -> Patch {
     if !verdict::is_wanted(object, plan) {
         // Annotations on an object of another class may be those of another kvtls, which records that class.
@@ -262,13 +262,11 @@ fn metadata(
     if changes_spec {
         wanted.push((key::KEPT_HOSTS, change.kept_hosts.as_deref()));
     }
-    let previous = displaced.and_then(|displaced| previous_tls(object, displaced));
     let erased = observed
         .erased
         .as_ref()
         .and_then(|erased| erased.previous_tls.as_deref());
-    let previous = previous
-        .as_deref()
+    let previous = way_back
         .or(object.annotations.raw(key::PREVIOUS_TLS))
         .or(erased);
     if previous.is_some() {
