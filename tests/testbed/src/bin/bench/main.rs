@@ -31,8 +31,9 @@ use testbed::{
     pki::Leaf,
 };
 
-const USAGE: &str = "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|shapes|growth[=SHAPE[,SIZE]]|sharers|hogs|probe|survey|revocation|lease...]";
-const DEFAULT_PARTS: [&str; 10] = [
+const USAGE: &str = "usage: [BASELINE='KVTLS...'] bench KVTLS [SIZE|starts|shapes|growth[=SHAPE[,SIZE]]|sharers|hogs|probe|survey|revocation|lease...]";
+const DEFAULT_PARTS: [&str; 11] = [
+    "starts",
     "1000",
     "10000",
     "shapes",
@@ -92,6 +93,10 @@ fn measure(part: &str, binary: &str, baselines: &[&str], leaves: &[Leaf]) {
                 println!("\nA 15-second Lease on a narrow priority level, with {binary}");
                 lease::measure(binary, leaves);
             }
+        }
+        "starts" => {
+            println!("\nCold starts of 1,000 Ingresses");
+            scale::starts(&Vec::from_iter(all_binaries.copied()), 1000, leaves);
         }
         "sharers" => {
             println!("\nA cold start on one certificate");

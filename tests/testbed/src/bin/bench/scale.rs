@@ -11,17 +11,34 @@ use super::{CERTIFICATES, Progress, follow, latency, mebibytes, report};
 
 const SAMPLES: usize = 300;
 
-pub fn measure(binary: &str, size: usize, leaves: &[Leaf], floor: Duration) -> Progress {
+/// A cold start is short, and one differs from the next. So the builds take turns, and each gets its median.
+pub fn starts(binaries: &[&str], size: usize, leaves: &[Leaf]) {
+    const ROUNDS: usize = 5;
+    let mut times = vec![Vec::new(); binaries.len()];
+    for _ in 0..ROUNDS {
+        for (binary, times) in binaries.iter().zip(&mut times) {
+            times.push(cold_start(binary, size, leaves).3);
+        }
+    }
+    for (binary, mut times) in binaries.iter().zip(times) {
+        times.sort();
+        report(binary, format!("{:.2?}, of {times:.2?}", times[ROUNDS / 2]));
+    }
+}
+
+fn cold_start(binary: &str, size: usize, leaves: &[Leaf]) -> (Operator, Bed, Progress, Duration) {
     let bed = super::populated(binary, (0..size).map(super::ingress));
     upload(&bed, leaves, 0);
     let (began, operator) = (Instant::now(), super::operator(&bed));
     let progress = follow(&operator, "update the TLS", size, began);
     follow(&operator, r#"create kind="Secret""#, size, began);
-    let elapsed = progress
-        .last()
-        .unwrap()
-        .0
-        .max(began.elapsed() - Duration::from_millis(20));
+    let last_write = progress.last().unwrap().0;
+    let elapsed = last_write.max(began.elapsed() - Duration::from_millis(20));
+    (operator, bed, progress, elapsed)
+}
+
+pub fn measure(binary: &str, size: usize, leaves: &[Leaf], floor: Duration) -> Progress {
+    let (operator, bed, progress, elapsed) = cold_start(binary, size, leaves);
     report(
         "cold start",
         format!(
