@@ -2,7 +2,7 @@
 //!
 //! kube's Recorder is not used: it merges a series without looking at the note, and does not cut a long one.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use backon::{ExponentialBuilder, Retryable};
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -48,7 +48,7 @@ impl Default for Events {
 
 struct Notice {
     id: ObjectId,
-    uid: Box<str>,
+    uid: Arc<str>,
     reason: Reason,
     note: Box<str>,
     at: Timestamp,

@@ -1,6 +1,6 @@
 //! What is kept about each object from one reconcile to the next.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use kvtls_core::{api::ObjectId, decide::ObjectState, kinds::Object, status::ObjectMetrics};
 use kvtls_io::revocation;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(crate) struct ObjectMemory {
-    uid: Box<str>,
+    uid: Arc<str>,
     pub state: ObjectState,
     pub subscriptions: Subscriptions,
     pub ca_subscriptions: Option<Box<CaSubscriptions>>,

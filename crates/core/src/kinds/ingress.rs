@@ -76,7 +76,8 @@ pub(super) fn read<'de, D: Deserializer<'de>>(
     let spec = Spec {
         takes_any_host: json.default_backend.is_some() || hosts.clone().count() < json.rules.len(),
         hosts: hosts.filter(|host| seen.insert(*host)).cloned().collect(),
-        tls: json.tls,
+        // Unlike what serde has grown, a clone has no room to spare.
+        tls: json.tls.clone(),
     };
     Ok((class, spec))
 }

@@ -3,7 +3,10 @@
 //! The rest of kvtls sees an object as a list of places that can each hold a certificate. `ingress`, `gateway`
 //! and `custom` are the adapters that know where those places are in a spec.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use kvtls_x509::{Host, Usage};
@@ -27,7 +30,7 @@ use crate::{
 #[serde(try_from = "Json")]
 pub struct Object {
     pub id: ObjectId,
-    pub uid: Box<str>,
+    pub uid: Arc<str>,
     pub resource_version: Box<str>,
     pub created: Option<Timestamp>,
     pub is_deleting: bool,

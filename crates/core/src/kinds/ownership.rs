@@ -18,7 +18,7 @@ impl Ownership {
 
     /// Whether the garbage collector knows that this goes with `object`.
     pub fn is_linked_to(&self, object: &Object) -> bool {
-        self.referenced_uids.contains(&object.uid)
+        self.referenced_uids.iter().any(|uid| **uid == *object.uid)
     }
 
     /// Whether it should go with `object`, and the garbage collector has yet to be told.

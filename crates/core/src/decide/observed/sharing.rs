@@ -4,7 +4,7 @@
 //! with it follow: they decide as it does, so that they can report the same, and write nothing but owner
 //! references. When the holder leaves, or asks for a source that the others do not, one of them takes over.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{VaultSlot, claim};
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub by: ObjectId,
-    pub uid: Box<str>,
+    pub uid: Arc<str>,
     source: Source,
     service_account: Option<String>,
     delay: Duration,
