@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// More concurrent writes add little to the API server's throughput, and each costs a connection.
-const MAX_ACTIVE: usize = 24;
+const MAX_ACTIVE: usize = 16;
 /// How many bulk reconciles may run during a user's change, and just after it, since changes come in bursts. Its
 /// writes then find short queues in the API server.
 const DURING_A_CHANGE: usize = 4;

@@ -20,7 +20,7 @@ use kvtls_core::{
     kinds::ownership,
     settings::UseIngressTls,
 };
-use kvtls_io::cluster::{ApiError, PAGE_SIZE};
+use kvtls_io::cluster::ApiError;
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::watch::Receiver,
@@ -32,6 +32,7 @@ use crate::{Context, queue::Priority, server_state::ServerState, telemetry::Read
 /// The server ends each watch after this long. One that stays silent for longer has lost its connection.
 const WATCH_SECONDS: u32 = 20;
 /// A page is in memory several times over while it is read, and a Secret is far larger than an Ingress.
+const PAGE_SIZE: u32 = 50;
 const SECRETS_PER_PAGE: u32 = 25;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);

@@ -36,7 +36,7 @@ use serde::{
 use serde_json::Value;
 
 /// Small pages keep the peak of memory low during a list.
-pub const PAGE_SIZE: u32 = 100;
+const PAGE_SIZE: u32 = 100;
 /// Longer than an admission webhook gets by default, so that its failure reaches us with its name.
 const DEADLINE: Duration = Duration::from_secs(15);
 
