@@ -6,12 +6,7 @@ use kvtls_keyvault::{RequestCounter, RequestMetrics};
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{
-        counter::Counter,
-        family::Family,
-        gauge::Gauge,
-        histogram::{Histogram, exponential_buckets},
-    },
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
 
@@ -31,7 +26,9 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn new() -> Self {
         Self {
-            reconcile_duration: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+            reconcile_duration: Histogram::new([
+                0.001, 0.004, 0.016, 0.064, 0.256, 1.024, 4.096, 16.384,
+            ]),
             reconcile_errors: Counter::default(),
             leader: Gauge::default(),
             vault_requests: Family::default(),
