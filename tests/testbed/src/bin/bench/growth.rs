@@ -102,9 +102,16 @@ fn life(binary: &str, layout: &Layout, size: usize, leaves: &[Leaf]) -> Rows {
         first["kind"].as_str().unwrap().to_lowercase()
     );
     let all = "--certificate shop/web -A";
-    let run = |rows: &mut Rows, work, line: &str, code| {
+    let run = |rows: &mut Rows, work, line: &str, code: i32| {
         let arguments = Vec::from_iter(line.split(' '));
-        rows.push((work, meter::command(&bed, &arguments, code).0));
+        // What reads only files takes milliseconds, which noise can double. It can be run again, so its best run counts.
+        let runs = if line.contains("-f ") && !line.contains(all) {
+            5
+        } else {
+            1
+        };
+        let costs = (0..runs).map(|_| meter::command(&bed, &arguments, code).0);
+        rows.push((work, costs.min_by_key(|cost| cost.cpu).unwrap()));
     };
     fs::write(bed.folder.join("next.pem"), leaves[1].pem()).unwrap();
     run(
