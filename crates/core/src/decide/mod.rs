@@ -128,7 +128,8 @@ pub fn for_object(
         decision.wakes.push(Wake::Resume(Duration::ZERO));
     }
     if secrets.iter().any(SecretStatus::is_pending) {
-        let left = decision.state.wait_for_the_vault(object, observed);
+        let state = &mut decision.state;
+        let left = state.wait_for_the_vault(object, observed.vault_backlog, observed.now);
         // With its TLS erased, the object cannot wait. Else the reconcile ends here and comes again, so a slow vault
         // keeps no other from running.
         if observed.erased.is_none() && !left.is_zero() {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{observed::Observed, requeue::Now};
+use super::requeue::Now;
 use crate::{
     kinds::{Object, RefusalCause, SourcedBundle},
     plan::Scope,
@@ -131,11 +131,16 @@ impl ObjectState {
     /// Begins that wait, or goes on with it. Returns what is left of it.
     ///
     /// A start also sits out our own rate limit. To go ahead would cost each object another write, and serve nobody.
-    pub(super) fn wait_for_the_vault(&mut self, object: &Object, observed: &Observed) -> Duration {
-        let now = observed.now.monotonic;
+    pub(super) fn wait_for_the_vault(
+        &mut self,
+        object: &Object,
+        backlog: Duration,
+        now: Now,
+    ) -> Duration {
+        let now = now.monotonic;
         let mut end = now + FIRST_FETCH_WAIT;
         if object.is_from_the_start {
-            end += observed.vault_backlog;
+            end += backlog;
         }
         end = self.waits_until.map_or(end, |earlier| earlier.min(end));
         self.waits_until = Some(end);
